@@ -1,0 +1,1 @@
+"""graphc against its peers (`python -m benchmarks`) and its targets (`benchmarks.targets`)."""

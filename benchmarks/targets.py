@@ -1,0 +1,209 @@
+"""Measures graphc against its own targets. Each figure compares two measurements of one run."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+from typing import Any, TypeVar
+
+import numpy as np
+
+from benchmarks import growth, harness
+from benchmarks.peak import peak_flops
+from benchmarks.process import ProcessFailed, cores, isolated
+from benchmarks.report import megabytes, seconds, table
+from benchmarks.timing import time_calls
+from benchmarks.workload import Case
+from graphc import graph, optim
+
+T = TypeVar("T")
+
+TIMEOUT = 300
+LARGE_WORKLOADS = ("logreg", "elementwise", "mlp", "cnn", "pinn", "transformer", "batch_eval")
+# Ten times the job may cost this much more: a little over ten, for caches and noise.
+GROWTH_ALLOWED = 13
+# Memory below this is the allocator's noise, and a ratio of it would mean nothing.
+MEMORY_FLOOR = 4_000_000
+
+
+@dataclass(frozen=True)
+class Finding:
+    what: str
+    measured: str
+    target: str
+    met: bool
+
+
+def fresh(function: Callable[..., T], *args: Any) -> T:
+    """`function(*args)` in a new process with an empty code cache."""
+    with tempfile.TemporaryDirectory() as cache:
+        variables = {"GRAPHC_CACHE_DIR": cache}
+        threads = len(cores())
+        return isolated(function, *args, threads=threads, timeout=TIMEOUT, environment=variables)
+
+
+def products() -> Iterator[Finding]:
+    """Large matrix products against the peak rate of fused multiply-adds."""
+    for dtype in ("float32", "float64"):
+        yield from _against_peak(f"2048 x 1024 x 1024 product, {dtype}", dtype, convolve=False)
+
+
+def convolutions() -> Iterator[Finding]:
+    """Large convolutions against the same peak."""
+    for dtype in ("float32", "float64"):
+        what = f"3x3 convolution of 16 x 56 x 56 x 128, {dtype}"
+        yield from _against_peak(what, dtype, convolve=True)
+
+
+def _against_peak(what: str, dtype: str, convolve: bool) -> Iterator[Finding]:
+    for part, (rate, peak) in fresh(_contraction_rates, dtype, convolve).items():
+        measured = f"{rate / peak:.0%} ({rate / 1e9:.0f} of {peak / 1e9:.0f} GFLOP/s)"
+        yield Finding(f"{what}, {part}", measured, "85% of the peak", rate >= 0.85 * peak)
+
+
+def _contraction_rates(dtype: str, convolve: bool) -> dict[str, tuple[float, float]]:
+    rng = np.random.default_rng(0)
+    batch, shape, weight_shape = (
+        (16, (56, 56, 128), (3, 3, 128, 128)) if convolve else (2048, (1024,), (1024, 1024))
+    )
+    x = graph.Placeholder(shape, batched=True, dtype=dtype)
+    w = graph.Variable(value=rng.standard_normal(weight_shape).astype(dtype))
+    y = graph.Convolution(x, w, padding="SAME") if convolve else x @ w
+    grad_y = graph.Placeholder(y.shape, batched=True, dtype=dtype)
+    grad_x, grad_w = graph.Grad(y, [x, w], grad_y=grad_y)
+    feeds = {node: rng.standard_normal((batch, *node.shape)).astype(dtype) for node in (x, grad_y)}
+    flops = 2 * batch * prod(shape[:-1]) * prod(weight_shape)
+
+    rates = {}
+    for part, node in {"forward": y, "input gradient": grad_x, "weight gradient": grad_w}.items():
+        # Both are the best of several tries, and next to each other, as the clock rate drifts.
+        fastest = time_calls(graph.compile(node), [feeds]).fastest
+        rates[part] = flops / fastest, peak_flops(dtype)
+    return rates
+
+
+def import_time() -> Iterator[Finding]:
+    """`import graphc` in a process that already has NumPy."""
+    script = (
+        "from time import perf_counter as now; start = now(); import numpy; middle = now(); "
+        "from graphc import graph; print(now() - middle, middle - start)"
+    )
+    outputs = [subprocess.check_output([sys.executable, "-c", script]) for _ in range(7)]
+    own, numpy = np.median([[float(word) for word in text.split()] for text in outputs], axis=0)
+    measured = f"{seconds(own)} ({own / numpy:.2f} of NumPy's {seconds(numpy)})"
+    yield Finding("Import, after NumPy", measured, "under 100 ms", own < 0.1)
+
+
+def run_overhead() -> Iterator[Finding]:
+    """`graph.run` in a loop against calling the Program."""
+    run, call = fresh(_run_and_call_times)
+    measured = f"{(run - call) * 1e6:.1f} µs ({seconds(run)} against {seconds(call)})"
+    yield Finding("graph.run over a Program call", measured, "at most 3 µs", run - call <= 3e-6)
+
+
+def _run_and_call_times() -> tuple[float, float]:
+    a, b = graph.Placeholder((4,)), graph.Placeholder((4,))
+    y = graph.Tanh(a * b + a)
+    fetches, feeds = (y, graph.Grad(y, a)), {a: np.ones(4), b: np.ones(4)}
+    run = time_calls(graph.run, [fetches, feeds])
+    call = time_calls(graph.compile(fetches, [a, b]), list(feeds.values()))
+    return run.median, call.median
+
+
+def embedding() -> Iterator[Finding]:
+    """An SGD step that touches 256 rows of a small table, and of a large one."""
+    small, large = (fresh(_embedding_step_time, rows) for rows in (10_000, 1_000_000))
+    measured = f"{large / small:.2f} ({seconds(large)} against {seconds(small)})"
+    what = "Embedding step, a million rows / 10,000"
+    yield Finding(what, measured, "1, within noise (1.25)", large <= 1.25 * small)
+
+
+def _embedding_step_time(rows: int) -> float:
+    rng = np.random.default_rng(0)
+    vectors = graph.Variable(value=rng.standard_normal((rows, 64), np.float32))
+    index = graph.Placeholder((), batched=True, dtype="int64")
+    loss = graph.ReduceMean((graph.Gather(vectors, index) - 1) ** 2)
+    step = graph.compile(loss, [index], updates=optim.SGD(0.01).minimize(loss))
+    feed = rng.integers(rows, size=256)
+    step(feed)
+    return time_calls(step, [feed]).median
+
+
+def threads() -> Iterator[Finding]:
+    """Two cores against one, on the large workloads."""
+    if len(cores()) < 2:
+        raise ProcessFailed("needs two cores")
+    for name in LARGE_WORKLOADS:
+        one, two = (_workload_time(name, count) for count in (1, 2))
+        measured = f"{one / two:.2f} ({seconds(one)} against {seconds(two)})"
+        yield Finding(f"{name}, one thread / two", measured, "at least 1.8", one >= 1.8 * two)
+
+
+def _workload_time(name: str, threads: int) -> float:
+    [row] = harness.run([[Case(name)]], ["graphc"], harness.Settings(threads))
+    if "graphc" not in row.seconds:
+        raise ProcessFailed(row.systems["graphc"].detail)
+    return row.seconds["graphc"]
+
+
+def tenfold(job: Callable[[int], growth.Work]) -> Iterator[Finding]:
+    """The cost of a job at ten times its usual size."""
+    count = growth.JOBS[job]
+    time, memory = fresh(growth.cost, job, count)
+    if job is growth.nodes:
+        yield Finding(f"A chain of {count:,} operations", seconds(time), "about 5 s", time <= 6)
+    more_time, more_memory = fresh(growth.cost, job, 10 * count)
+    what = f"{10 * count:,} / {count:,} {job.__name__.replace('_', ' ')}"
+
+    ratio = more_time / time
+    measured = f"{ratio:.1f} ({seconds(more_time)} against {seconds(time)})"
+    yield Finding(f"{what}, time", measured, f"at most {GROWTH_ALLOWED}", ratio <= GROWTH_ALLOWED)
+
+    # Examples go through in tiles, so working memory should not grow with them at all.
+    allowed = 1.5 if job is growth.examples else GROWTH_ALLOWED
+    ratio = max(more_memory, MEMORY_FLOOR) / max(memory, MEMORY_FLOOR)
+    measured = f"{ratio:.1f} ({megabytes(more_memory)} against {megabytes(memory)})"
+    yield Finding(f"{what}, memory", measured, f"at most {allowed}", ratio <= allowed)
+
+
+CHECKS: dict[str, Callable[[], Iterator[Finding]]] = {
+    "products": products,
+    "convolutions": convolutions,
+    "import": import_time,
+    "run": run_overhead,
+    "embedding": embedding,
+    "threads": threads,
+    **{job.__name__: partial(tenfold, job) for job in growth.JOBS},
+}
+
+
+def main() -> int:
+    """Returns 1 if a check could not be measured; a missed target only shows in the table."""
+    parser = argparse.ArgumentParser("python -m benchmarks.targets", description=__doc__)
+    parser.add_argument("checks", nargs="*", help=f"default: all of {', '.join(CHECKS)}")
+    names = parser.parse_args().checks or list(CHECKS)
+    if unknown := [name for name in names if name not in CHECKS]:
+        parser.error(f"no check {unknown[0]!r}; there are {', '.join(CHECKS)}")
+
+    lines, failed = [], False
+    for name in names:
+        print(f"{name} ...", file=sys.stderr)
+        try:
+            for found in CHECKS[name]():
+                lines.append(
+                    [found.what, found.measured, found.target, "yes" if found.met else "no"]
+                )
+        except ProcessFailed as error:
+            print(error, file=sys.stderr)
+            lines.append([name, "timed out" if error.timed_out else "failed", "", "no"])
+            failed = True
+    print(table(["What", "Measured", "Target", "Met"], lines))
+    return failed
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,81 @@
+"""What runs in a system's own process."""
+
+import pickle
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from benchmarks.compare import CHANGE
+from benchmarks.systems import SYSTEMS, System
+from benchmarks.timing import MemoryWatch, Timing, time_calls
+from benchmarks.workload import Call, Case, Data
+
+CHECKED_STEPS = 3
+
+
+@dataclass
+class Measurement:
+    """One system on one case, in seconds and bytes. Only a status of "ok" enters a ratio."""
+
+    status: str = "ok"
+    detail: str = ""
+    call: Timing | None = None
+    first_call: float | None = None
+    cached_first_call: float | None = None
+    peak_memory: int | None = None
+
+
+def measure_cases(name: str, device: str, cases: list[Case], window: float, folder: Path) -> None:
+    """Writes `i.pickle` and `i.npz` as case `i` ends, so that a crash loses only the rest."""
+    system = SYSTEMS[name](device)
+    for index, case in enumerate(cases):
+        try:
+            measurement = _measure(system, case, window, folder / f"{index}.npz")
+        except Exception:
+            measurement = Measurement("failed", traceback.format_exc(limit=-4))
+        (folder / f"{index}.pickle").write_bytes(pickle.dumps(measurement))
+
+
+def time_first_call(name: str, device: str, case: Case) -> float:
+    system = SYSTEMS[name](device)
+    return _first_call(system, case, system.place(case.data()))[2]
+
+
+def _first_call(system: System, case: Case, data: Data) -> tuple[Call, Any, float]:
+    start = perf_counter()
+    call = system.build(case, data)
+    outputs = call.function(*call.args)
+    system.wait(outputs)
+    return call, outputs, perf_counter() - start
+
+
+def _measure(system: System, case: Case, window: float, results: Path) -> Measurement:
+    data = case.data()
+    placed = system.place(data)
+    initial = {name: np.copy(weight) for name, weight in data.weights.items()}
+    memory = MemoryWatch()
+    call, outputs, first_call = _first_call(system, case, placed)
+
+    # A step is checked by its loss after a few calls, and by how far each weight has moved.
+    for _ in range(CHECKED_STEPS - 1):
+        outputs = call.function(*call.args)
+    arrays = {f"output {i}": system.to_numpy(x) for i, x in enumerate(flatten(outputs))}
+    for name, weight in call.state().items():
+        arrays[CHANGE + name] = system.to_numpy(weight) - initial[name]
+    np.savez(results, allow_pickle=False, **arrays)
+    del arrays, outputs
+
+    timing = time_calls(call.function, call.args, window, system.wait)
+    peak = memory.peak_bytes() if system.device == "cpu" else system.peak_device_bytes()
+    return Measurement(call=timing, first_call=first_call, peak_memory=peak)
+
+
+def flatten(outputs: Any) -> list[Any]:
+    """The arrays in nested lists and tuples, in order."""
+    if isinstance(outputs, list | tuple):
+        return [array for part in outputs for array in flatten(part)]
+    return [outputs]

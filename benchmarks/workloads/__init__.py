@@ -1,0 +1,1 @@
+"""One module per workload; `benchmarks.workload` says what each defines."""
