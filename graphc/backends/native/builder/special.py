@@ -1,0 +1,88 @@
+"""Operations that are one instruction on some processors, and a few on others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from graphc.backends.native.builder.types import FLOAT32, FLOAT64, DType, spell
+from graphc.backends.native.builder.values import Value
+
+Direction: TypeAlias = Literal["floor", "ceil", "trunc", "roundeven"]
+
+_REGISTER_BYTES = 64
+_SUFFIXES = {FLOAT32: "ps", FLOAT64: "pd"}
+
+
+def round_whole(x: Value, direction: Direction) -> Value:
+    """Rounds floats to whole numbers."""
+    fn = x.fn
+    if fn.target.has_rounding:
+        return fn.intrinsic(direction, x)
+    if direction == "ceil":
+        return -round_whole(-x, "floor")
+    if direction == "trunc":
+        return fn.copysign(round_whole(abs(x), "floor"), x)
+    # From this size on floats have no fraction, so adding it rounds.
+    whole = 2.0 ** np.finfo(x.dtype).nmant
+    nearest = fn.select(abs(x) < whole, fn.copysign(abs(x) + whole - whole, x), x)
+    return fn.select(nearest > x, nearest - 1, nearest) if direction == "floor" else nearest
+
+
+def lookup(table: Sequence[float], dtype: DType, index: Value) -> Value:
+    """Entry `index` modulo the table's length, which is a power of two."""
+    fn, lanes = index.fn, _REGISTER_BYTES // dtype.itemsize
+    in_registers = len(table) == 2 * lanes and index.dtype.itemsize == dtype.itemsize
+    if not (fn.target.has_masks and in_registers and dtype in _SUFFIXES):
+        data = fn.address(fn.module.constant(np.array(table, dtype)))
+        return data.gather(dtype, index & len(table) - 1)
+    low, high = fn.vector(table[:lanes], dtype), fn.vector(table[lanes:], dtype)
+    name = f"llvm.x86.avx512.vpermi2var.{_SUFFIXES[dtype]}.512"
+
+    def permute(part: Value) -> Value:
+        return low.renamed(fn.call_intrinsic(name, low.type, str(low), str(part), str(high)))
+
+    return _by_register(permute, lanes, index)
+
+
+class Avx512:
+    """AVX-512's instructions for the parts of a float, on any number of lanes."""
+
+    def scale(self, x: Value, exponent: Value) -> Value:
+        return _masked("scalef", x.fn.unify(x, exponent))
+
+    def mantissa(self, x: Value) -> Value:
+        # The low bits choose [0.75, 1.5); the high ones NaN for negatives, and no sign otherwise.
+        return _masked("getmant", [x], "i32 15")
+
+    def exponent(self, x: Value) -> Value:
+        return _masked("getexp", [x])
+
+
+def _masked(instruction: str, operands: Sequence[Value], *immediates: str) -> Value:
+    """Calls an intrinsic that comes only in a masked form, on the narrowest registers that do."""
+    fn, dtype = operands[0].fn, operands[0].dtype
+    needed = operands[0].lanes * dtype.itemsize
+    nbytes = next((size for size in (16, 32) if needed <= size), _REGISTER_BYTES)
+    lanes = nbytes // dtype.itemsize
+    name = f"llvm.x86.avx512.mask.{instruction}.{_SUFFIXES[dtype]}.{8 * nbytes}"
+    unmasked = [f"{spell(dtype, lanes)} zeroinitializer", f"i{max(lanes, 8)} -1"]
+    rounding = ["i32 4"] if nbytes == _REGISTER_BYTES else []  # The current mode.
+
+    def call(*parts: Value) -> Value:
+        arguments = (*map(str, parts), *immediates, *unmasked, *rounding)
+        return parts[0].renamed(fn.call_intrinsic(name, parts[0].type, *arguments))
+
+    return _by_register(call, lanes, *operands)
+
+
+def _by_register(instruction: Callable[..., Value], lanes: int, *operands: Value) -> Value:
+    """Applies an instruction that takes exactly `lanes` to operands of any one length."""
+    total = operands[0].lanes
+    results = [
+        instruction(*(operand.part(start, lanes) for operand in operands))
+        for start in range(0, total, lanes)
+    ]
+    return operands[0].fn.concatenate(results).part(0, total)

@@ -1,0 +1,105 @@
+"""From LLVM IR to object code, and from object code to functions in memory."""
+
+from __future__ import annotations
+
+import functools
+import os
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from graphc.backends.native.llvm import binding
+from graphc.backends.native.target import Target, named
+from graphc.errors import BackendError
+
+__all__ = ["Library", "assembly", "compile_object", "load"]
+
+# Levels 1 to 3 take the same time. Level 0 takes half of it, but keeps no loop in registers.
+DEFAULT_LEVEL = 2
+
+# JITLink keeps an object's sections together, so constants can be addressed relative to the code.
+# It does not link for Windows, where addresses must be absolute.
+_USE_JITLINK = os.name != "nt"
+_ADDRESSING = {"reloc": "pic", "codemodel": "small"} if _USE_JITLINK else {}
+_LIBRARY_NAME = "graphc"
+
+
+def compile_object(ir: str, target: Target, level: int = DEFAULT_LEVEL) -> bytes:
+    """Generates an object file from IR as it stands: no optimisation pipeline runs."""
+    with _parsed(ir) as module:
+        return bytes(_machine(target, level).emit_object(module))
+
+
+def assembly(ir: str, target: Target, level: int = DEFAULT_LEVEL) -> str:
+    """The code of `compile_object` as text."""
+    with _parsed(ir) as module:
+        return str(_machine(target, level).emit_assembly(module))
+
+
+class Library:
+    """Loaded code. Its addresses are valid for as long as it is referenced."""
+
+    def __init__(self, engine: Any, tracker: Any) -> None:
+        self._engine = engine
+        self._trackers = {"": tracker}
+        # Daemon threads may still be running the code when the interpreter exits.
+        weakref.finalize(self, _unload, engine, self._trackers).atexit = False
+
+    def address(self, name: str) -> int:
+        """Where a function or global that is not internal lies."""
+        with _reporting(f"find {name!r}"):
+            if name not in self._trackers:
+                self._trackers[name] = self._engine.lookup(_LIBRARY_NAME, name)
+            return int(self._trackers[name][name])
+
+
+def load(objects: Iterable[bytes], symbols: Mapping[str, int] | None = None) -> Library:
+    """Links object files with each other and with `symbols`, the addresses of outside names."""
+    with _reporting("load generated code") as llvm:
+        linker = llvm.JITLibraryBuilder()
+        for code in objects:
+            linker.add_object_img(code)
+        for name, address in (symbols or {}).items():
+            linker.import_symbol(name, address)
+        # An engine frees code only when it is closed, so each library has its own.
+        engine = llvm.create_lljit_compiler(use_jit_link=_USE_JITLINK, suppress_errors=True)
+        return Library(engine, linker.link(engine, _LIBRARY_NAME))
+
+
+def _unload(engine: Any, trackers: dict[str, Any]) -> None:
+    with binding():
+        for tracker in trackers.values():
+            tracker.close()
+        engine.close()
+
+
+@contextmanager
+def _reporting(job: str) -> Iterator[Any]:
+    try:
+        with binding() as llvm:
+            yield llvm
+    except RuntimeError as error:
+        raise BackendError(f"LLVM could not {job}: {error}") from error
+
+
+@contextmanager
+def _parsed(ir: str) -> Iterator[Any]:
+    # A context never forgets a constant or a type, so each module has its own.
+    with (
+        _reporting("compile generated code") as llvm,
+        llvm.create_context() as context,
+        llvm.parse_assembly(ir, context) as module,
+    ):
+        yield module
+
+
+@functools.cache
+def _machine(target: Target, level: int) -> Any:
+    with binding() as llvm:
+        if target.architecture != named("host").architecture:
+            llvm.initialize_all_targets()
+            llvm.initialize_all_asmprinters()
+        return llvm.Target.from_triple(target.triple).create_target_machine(
+            target.cpu, target.features, opt=level, **_ADDRESSING
+        )
