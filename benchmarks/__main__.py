@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks import harness, report, workload
-from benchmarks.process import cores
+from benchmarks.process import cores, exit_on_termination
 from benchmarks.systems import SYSTEMS, Graphc
 from benchmarks.workload import Case
 
@@ -100,4 +100,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    exit_on_termination()
     sys.exit(main())

@@ -14,6 +14,7 @@ import numpy as np
 from benchmarks.compare import dissenters
 from benchmarks.process import ProcessFailed, isolated
 from benchmarks.systems import SYSTEMS
+from benchmarks.timing import seconds
 from benchmarks.worker import Measurement, measure_cases, time_first_call
 from benchmarks.workload import Case
 
@@ -88,7 +89,7 @@ def _run_group(
             start = perf_counter()
             for row, measurement in zip(rows, _measure(name, cases, settings, folder, cache)):
                 row.systems[name] = measurement
-            print(f"{cases[0].workload}, {name}: {perf_counter() - start:.1f} s", file=sys.stderr)
+            _show_progress(name, rows, perf_counter() - start)
         for index, row in enumerate(rows):
             _check(row, {name: Path(scratch, name, f"{index}.npz") for name in row.seconds})
     return rows
@@ -125,6 +126,12 @@ def _measure(
         except ProcessFailed as error:
             found[0].status, found[0].detail = "failed", f"with a warm cache: {error}"
     return found
+
+
+def _show_progress(name: str, rows: list[Row], elapsed: float) -> None:
+    found = [row.systems[name] for row in rows]
+    calls = ", ".join(seconds(m.call.median) if m.call else m.status for m in found)
+    print(f"{rows[0].case.workload}, {name}: {calls} (took {elapsed:.0f} s)", file=sys.stderr)
 
 
 def _check(row: Row, files: dict[str, Path]) -> None:

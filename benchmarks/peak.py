@@ -35,7 +35,7 @@ def peak_flops(dtype: str) -> float:
     probe = signature(engine.get_function_address("probe"))
 
     threads = len(cores())
-    buffers = [np.full((chains + 1, lanes), 0.5, dtype) for _ in range(threads)]
+    buffers: list[Any] = [np.full((chains + 1, lanes), 0.5, dtype) for _ in range(threads)]
     seconds = []
     with ThreadPoolExecutor(threads) as pool:
         for _ in range(TRIES):

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -40,6 +40,11 @@ def cores() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
+def exit_on_termination() -> None:
+    """Makes SIGTERM unwind as Ctrl-C does, so that no child is left running."""
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+
+
 def isolated(
     function: Callable[..., T],
     *args: Any,
@@ -62,12 +67,20 @@ def isolated(
     return result
 
 
-def _run(command: list[str], variables: dict[str, str], threads: int, timeout: float) -> None:
-    def pin() -> None:
-        if hasattr(os, "sched_setaffinity"):
-            os.sched_setaffinity(0, cores()[:threads])
+@contextlib.contextmanager
+def _pinned(count: int) -> Iterator[None]:
+    """Confines this thread, and so the processes that it starts, to its first `count` cores."""
+    pin = getattr(os, "sched_setaffinity", lambda process, cores: None)
+    allowed = cores()
+    pin(0, allowed[:count])
+    try:
+        yield
+    finally:
+        pin(0, allowed)
 
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
+
+def _run(command: list[str], variables: dict[str, str], threads: int, timeout: float) -> None:
+    with tempfile.TemporaryFile("w+", errors="replace") as log, _pinned(threads):
         child = subprocess.Popen(
             command,
             cwd=Path(__file__).parent.parent,
@@ -75,7 +88,6 @@ def _run(command: list[str], variables: dict[str, str], threads: int, timeout: f
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            preexec_fn=pin,
             process_group=0,
         )
         try:

@@ -11,21 +11,11 @@ from statistics import geometric_mean
 
 from benchmarks.harness import Row, Settings
 from benchmarks.systems import SYSTEMS
+from benchmarks.timing import megabytes, seconds
 from benchmarks.worker import Measurement
 
 # A median is marked where the middle half of its samples spans more than this share of it.
 NOISY = 0.2
-
-
-def seconds(value: float | None) -> str:
-    if value is None:
-        return "-"
-    unit, scale = ("s", 1.0) if value >= 1 else ("ms", 1e3) if value >= 1e-3 else ("µs", 1e6)
-    return f"{float(f'{value * scale:.3g}'):g} {unit}"
-
-
-def megabytes(value: int | None) -> str:
-    return "-" if value is None else f"{value / 1e6:.0f} MB"
 
 
 def table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:

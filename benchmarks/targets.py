@@ -14,9 +14,9 @@ import numpy as np
 
 from benchmarks import growth, harness
 from benchmarks.peak import peak_flops
-from benchmarks.process import ProcessFailed, cores, isolated
-from benchmarks.report import megabytes, seconds, table
-from benchmarks.timing import time_calls
+from benchmarks.process import ProcessFailed, cores, exit_on_termination, isolated
+from benchmarks.report import table
+from benchmarks.timing import megabytes, seconds, time_calls
 from benchmarks.workload import Case
 from graphc import graph, optim
 
@@ -206,4 +206,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    exit_on_termination()
     sys.exit(main())

@@ -14,7 +14,7 @@ from typing import Any
 
 # A loop of calls this long hides the timer, yet is seldom hit by another process.
 LOOP_SECONDS = 1e-3
-FEWEST_LOOPS = 5
+FEWEST_LOOPS = 3
 
 
 @dataclass(frozen=True)
@@ -81,3 +81,14 @@ def _peak_resident_bytes() -> int:
                 return int(line.split()[1]) * 1024
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def seconds(value: float | None) -> str:
+    if value is None:
+        return "-"
+    unit, scale = ("s", 1.0) if value >= 1 else ("ms", 1e3) if value >= 1e-3 else ("µs", 1e6)
+    return f"{float(f'{value * scale:.3g}'):g} {unit}"
+
+
+def megabytes(value: int | None) -> str:
+    return "-" if value is None else f"{value / 1e6:.0f} MB"

@@ -61,7 +61,7 @@ def _measure(system: System, case: Case, window: float, results: Path) -> Measur
     call, outputs, first_call = _first_call(system, case, placed)
 
     # A step is checked by its loss after a few calls, and by how far each weight has moved.
-    for _ in range(CHECKED_STEPS - 1):
+    for _ in range(CHECKED_STEPS - 1 if call.state() else 0):
         outputs = call.function(*call.args)
     arrays = {f"output {i}": system.to_numpy(x) for i, x in enumerate(flatten(outputs))}
     for name, weight in call.state().items():

@@ -68,9 +68,8 @@ class Jax(System):
             return weights, (count, means, squares)
 
         def zeros() -> Any:
-            return {name: self.jax.device_put(np.zeros(w.shape, w.dtype)) for name, w in pairs}
+            return each(lambda w: np.zeros(w.shape, w.dtype), data.weights)
 
-        pairs = data.weights.items()
         return self._train(loss, data, update, (np.float32(0), zeros(), zeros()))
 
     def _train(

@@ -12,7 +12,7 @@ from benchmarks.workload import Arrays, Call, Data
 class PyTensor(System):
     """Each `function` takes a dict of shared variables and one tensor per feed.
 
-    `mode` is "NUMBA", PyTensor's default, or "CVM" for a workload where its C code is faster.
+    `mode` is "CVM", its C code, or "NUMBA" for a workload where that is faster.
     """
 
     package = "pytensor"
@@ -30,17 +30,17 @@ class PyTensor(System):
         # With floatX=float32 a Python number does not widen a float32 graph.
         return {"PYTENSOR_FLAGS": f"base_compiledir={cache},floatX=float32,allow_gc=False"}
 
-    def compile(self, function: Callable[..., Any], data: Data, mode: str = "NUMBA") -> Call:
+    def compile(self, function: Callable[..., Any], data: Data, mode: str = "CVM") -> Call:
         weights, inputs = self._leaves(data)
         return Call(self._function(inputs, function(weights, *inputs), [], mode), data.feeds)
 
-    def sgd(self, loss: Callable[..., Any], data: Data, rate: float, mode: str = "NUMBA") -> Call:
+    def sgd(self, loss: Callable[..., Any], data: Data, rate: float, mode: str = "CVM") -> Call:
         def updates(pairs: list[Any]) -> list[Any]:
             return [(weight, weight - rate * grad) for weight, grad in pairs]
 
         return self._train(loss, data, updates, mode)
 
-    def adam(self, loss: Callable[..., Any], data: Data, rate: float, mode: str = "NUMBA") -> Call:
+    def adam(self, loss: Callable[..., Any], data: Data, rate: float, mode: str = "CVM") -> Call:
         shared, sqrt = self.pytensor.shared, self.pytensor.tensor.sqrt
 
         def updates(pairs: list[Any]) -> list[Any]:

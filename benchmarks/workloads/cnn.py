@@ -36,7 +36,10 @@ def on_graphc(system: Graphc, data: Data) -> Call:
 
 
 def pool_by_reshaping(x: Any, shape: tuple[int, ...]) -> Any:
-    """A 2x2 max pool. Ties split the gradient, but here only ReLU's zeros tie."""
+    """A 2x2 max pool, which on a CPU JAX differentiates faster than its own `reduce_window`.
+
+    Ties split the gradient, but here only ReLU's zeros tie.
+    """
     batch, height, width, channels = shape
     x = x[:, : height // 2 * 2, : width // 2 * 2]
     return x.reshape((batch, height // 2, 2, width // 2, 2, channels)).max((2, 4))

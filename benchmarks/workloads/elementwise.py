@@ -58,4 +58,4 @@ def on_pytensor(system: PyTensor, data: Data) -> Call:
         y = (gelu(x, pt.tanh) * pt.exp(-x * x)).sum()
         return [y, pt.grad(y, x)]
 
-    return system.compile(value_and_grad, data)
+    return system.compile(value_and_grad, data, mode="NUMBA")

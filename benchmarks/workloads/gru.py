@@ -96,4 +96,4 @@ def on_pytensor(system: PyTensor, data: Data) -> Call:
         )
         return layers.pytensor_cross_entropy(layers.dense(p, "_out", states[-1]), labels)
 
-    return system.sgd(loss, data, RATE)
+    return system.sgd(loss, data, RATE, mode="NUMBA")

@@ -29,4 +29,4 @@ def on_torch(system: Torch, data: Data) -> Call:
 
 
 def on_pytensor(system: PyTensor, data: Data) -> Call:
-    return system.adam(layers.pytensor_classifier, data, RATE)
+    return system.adam(layers.pytensor_classifier, data, RATE, mode="NUMBA")

@@ -72,4 +72,4 @@ def on_pytensor(system: PyTensor, data: Data) -> Call:
         scale = 1 / pt.maximum(pt.sqrt(squares), 1)
         return [pt.tensordot(scale, grad, 1) for grad in grads]
 
-    return system.compile(clipped_sum, data)
+    return system.compile(clipped_sum, data, mode="NUMBA")

@@ -35,14 +35,11 @@ def on_jax(system: Jax, data: Data) -> Call:
     import jax
     import jax.numpy as jnp
 
-    # Forward mode twice does less work than the diagonal of jax.hessian.
+    # Forward over reverse on the whole batch is many times faster than vmap of jax.hessian.
     def curvature(p: Arrays, x: Any, axis: int) -> Any:
+        slope = jax.grad(lambda x: layers.mlp(p, x, jnp.tanh).sum())
         direction = jnp.zeros_like(x).at[:, axis].set(1)
-
-        def slope(x: Any) -> Any:
-            return jax.jvp(lambda x: layers.mlp(p, x, jnp.tanh), (x,), (direction,))[1]
-
-        return jax.jvp(slope, (x,), (direction,))[1][:, 0]
+        return jax.jvp(slope, (x,), (direction,))[1][:, axis]
 
     def loss(p: Arrays, x: Any, source: Any) -> Any:
         return ((curvature(p, x, 0) + curvature(p, x, 1) - source) ** 2).mean()
