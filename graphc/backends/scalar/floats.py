@@ -74,3 +74,10 @@ def split(x: Value) -> tuple[Value, Value]:
     exponent = fn.select(is_denormal, exponent - info.nmant, exponent)
     exponent = fn.select(x < math.inf, exponent, x)
     return mantissa, fn.select(x <= 0, fn.select(x == 0, x.like(-math.inf), math.nan), exponent)
+
+
+def normalizer(x: Value) -> Value:
+    """The exponent that scales `x` to the mantissa of `split`. Its zero is positive."""
+    if shortcuts := x.fn.shortcuts:
+        return shortcuts.exponent(shortcuts.mantissa(x)) - shortcuts.exponent(x)
+    return 0 - split(x)[1]

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 
-from graphc.backends.scalar import arithmetic
+from graphc.backends.scalar import arithmetic, exponential, logarithm, special, trigonometry
 from graphc.backends.scalar.protocol import Value
 
 AnyValue = TypeVar("AnyValue", bound=Value)
@@ -17,6 +17,19 @@ Function = Callable[..., Value]
 
 def _rounding(direction: Literal["floor", "ceil", "roundeven"]) -> Function:
     return lambda x: x.fn.round(x, direction) if x.dtype.kind == "f" else x
+
+
+def _in_float64(name: str, function: Function) -> Function:
+    """A long and rare function is written for float64 alone, and only once in each module."""
+
+    def body(*operands: Value) -> Value:
+        return function(*(x.astype(np.float64) for x in operands)).astype(operands[0].dtype)
+
+    return lambda *operands: operands[0].fn.outline(name, body, *operands)
+
+
+def _polygamma(x: Value, order: int) -> Value:
+    return _in_float64(f"polygamma{order}", lambda x: special.polygamma(x, order))(x)
 
 
 # A function takes its operands, and then its parameters.
@@ -37,6 +50,28 @@ FUNCTIONS: dict[str, Function] = {
     "floor": _rounding("floor"),
     "ceil": _rounding("ceil"),
     "round": _rounding("roundeven"),
+    "power": logarithm.power,
+    "exp": exponential.exp,
+    "expm1": exponential.expm1,
+    "sigmoid": exponential.sigmoid,
+    "tanh": exponential.tanh,
+    "sinh": _in_float64("sinh", exponential.sinh),
+    "cosh": _in_float64("cosh", exponential.cosh),
+    "log": logarithm.log,
+    "log1p": logarithm.log1p,
+    "logaddexp": logarithm.logaddexp,
+    "softplus": logarithm.softplus,
+    "sin": trigonometry.sin,
+    "cos": trigonometry.cos,
+    "tan": _in_float64("tan", trigonometry.tan),
+    "arcsin": _in_float64("arcsin", trigonometry.arcsin),
+    "arccos": _in_float64("arccos", trigonometry.arccos),
+    "arctan": _in_float64("arctan", trigonometry.arctan),
+    "arctan2": _in_float64("arctan2", trigonometry.arctan2),
+    "erf": special.erf,
+    "erfc": _in_float64("erfc", special.erfc),
+    "loggamma": _in_float64("loggamma", special.loggamma),
+    "polygamma": _polygamma,
     "equal": operator.eq,
     "not_equal": operator.ne,
     "greater": operator.gt,
