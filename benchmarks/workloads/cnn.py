@@ -12,7 +12,7 @@ from graphc import graph
 SIZE = {"batch": 64, "side": 28, "channels": 32}
 SWEEP = [{"batch": 1}, {"batch": 17, "side": 30, "channels": 25}]
 CUDA = {"batch": 2048, "channels": 64}
-RATE = 0.003
+RATE = 0.001  # more drives the loss of a single example down to rounding noise in one step
 
 
 def make_data(rng: Generator, batch: int, side: int, channels: int) -> Data:
