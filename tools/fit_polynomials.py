@@ -5,6 +5,7 @@ rounded one at a time, lowest first, and the rest are fitted again to make up fo
 """
 
 import textwrap
+from itertools import pairwise
 from pathlib import Path
 
 import mpmath as mp
@@ -82,7 +83,7 @@ def tanh_pieces():
     slope, bend = TANH_INDEX
     edges = [(mp.sqrt(slope**2 + 4 * bend * (k + 0.5)) - slope) / (2 * bend) for k in range(31)]
     first = fit(mp.tanh, 0, edges[0], 5, 4, fixed=(0, 1))
-    return piecewise([first, *(fit(mp.tanh, a, b, 5, 4) for a, b in zip(edges, edges[1:]))])
+    return piecewise([first, *(fit(mp.tanh, a, b, 5, 4) for a, b in pairwise(edges))])
 
 
 def erf_pieces():

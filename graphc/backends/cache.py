@@ -116,18 +116,28 @@ def _make_room(folder: Path, nbytes: int) -> None:
             path.unlink(missing_ok=True)
 
 
-@functools.cache
 def _versions() -> bytes:
-    """A digest of all the software that generates code, so that an edit starts afresh."""
+    """All the software that generates code, so that an upgrade or an edit starts afresh."""
+    return _SOURCES + repr((sys.version, np.__version__, _llvmlite_version())).encode()
+
+
+@functools.cache
+def _llvmlite_version() -> str | None:
     try:
         import llvmlite
-
-        llvm_version = llvmlite.__version__
     except ImportError:
-        llvm_version = None
-    digest = hashlib.sha256(repr((sys.version, np.__version__, llvm_version)).encode())
-    package = Path(__file__).parent.parent
+        return None
+    return str(llvmlite.__version__)
+
+
+def _fingerprint(package: Path) -> bytes:
+    digest = hashlib.sha256()
     for layer in _GENERATORS:
         for source in sorted((package / layer).rglob("*.py")):
-            digest.update(source.read_bytes())
+            with contextlib.suppress(OSError):  # An editor's lock file is a link to nowhere.
+                digest.update(source.read_bytes())
     return digest.digest()
+
+
+# Taken on import: later, the files may no longer be the code that this process runs.
+_SOURCES = _fingerprint(Path(__file__).parent.parent)

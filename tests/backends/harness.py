@@ -1,6 +1,7 @@
 """Runs code from the builder on arrays."""
 
 import ctypes
+import re
 
 import numpy as np
 import pytest
@@ -57,3 +58,9 @@ def map_arrays(body, arrays, lanes, chosen):
     tables = (np.array([a.ctypes.data for a in group]) for group in (sources, sinks.values()))
     link(module)(*tables, count)
     return {key: sink[:count] for key, sink in sinks.items()}
+
+
+def called(module):
+    """The names of all the functions that the module's machine code calls."""
+    text = jit.assembly(str(module), module.target)
+    return set(re.findall(r'^\s+(?:callq|bl)\s+"?_?([\w.]+)', text, re.MULTILINE))

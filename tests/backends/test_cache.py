@@ -63,11 +63,11 @@ def test_an_entry_under_another_name_is_a_miss(root):
 def test_edited_generators_never_meet_old_code(tmp_path, monkeypatch):
     copy = tmp_path / "package" / "backends"
     shutil.copytree(Path(cache.__file__).parent, copy)
-    monkeypatch.setattr(cache, "__file__", str(copy / "cache.py"))
-    monkeypatch.setattr(cache, "_versions", cache._versions.__wrapped__)
+    monkeypatch.setattr(cache, "_SOURCES", cache._fingerprint(copy.parent))
     cache.put("key", b"code")
     assert cache.get("key") == b"code"
     (copy / "native" / "jit.py").write_text("edited")
+    monkeypatch.setattr(cache, "_SOURCES", cache._fingerprint(copy.parent))
     assert cache.get("key") is None
 
 

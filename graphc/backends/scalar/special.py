@@ -142,14 +142,17 @@ def _positive_zeta(s: int, x: Value) -> Value:
     """The first terms one by one, smallest first, onto the Euler-Maclaurin sum of all the rest."""
     fn = x.fn
 
-    def inverse_power(base: Value, exponent: int) -> Value:
-        if s == 2:
-            return 1 / base if exponent == 1 else 1 / base / base
-        return power(base, x.like(-exponent))
+    def inverse_power(shift: Value, exponent: int) -> Value:
+        base = Extended.sum(x, shift)
+        if s == 2:  # The trigamma function is common, and needs no general power.
+            return 1 / base.head if exponent == 1 else 1 / base.head / base.head
+        # The power magnifies the rounding error of the base, so that is corrected for.
+        rough = power(base.head, x.like(-exponent))
+        corrected = fn.fma(rough, -exponent * base.tail / base.head, rough)
+        return fn.select(corrected == corrected, corrected, rough)
 
     count = fn.var(fn.maximum(fn.round(_ASYMPTOTIC + s - x, "ceil"), 0))
-    start = x + count.get()
-    inverse = 1 / start
+    inverse = 1 / (x + count.get())
     terms = [
         b * math.comb(s + 2 * k - 2, 2 * k) / (s - 1)
         for k, b in enumerate(coefficients.BERNOULLI, 1)
@@ -157,9 +160,9 @@ def _positive_zeta(s: int, x: Value) -> Value:
     series = fn.fma(
         inverse, fn.fma(inverse, polynomial(inverse * inverse, terms), 0.5), 1 / (s - 1)
     )
-    total = fn.var(inverse_power(start, s - 1) * series)
+    total = fn.var(inverse_power(count.get(), s - 1) * series)
     with fn.while_(lambda: (count.get() > 0).any()):
-        term = inverse_power(x + (count.get() - 1), s)
+        term = inverse_power(count.get() - 1, s)
         total.set(total.get() + fn.select(count.get() > 0, term, 0))
         count.set(count.get() - 1)
     return total.get()

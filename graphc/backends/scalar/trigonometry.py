@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
@@ -102,7 +103,7 @@ def _fraction_of_turn(x: Value) -> tuple[Value, Value]:
     position = (raw >> 52) - (1023 + 52 - 64)
     first, shift = position >> 6, position & 63
     words = [x.fn.lookup(coefficients.TURNS, np.uint64, first + k) for k in range(4)]
-    window = [word << shift | after >> 1 >> 63 - shift for word, after in zip(words, words[1:])]
+    window = [word << shift | after >> 1 >> 63 - shift for word, after in pairwise(words)]
     middle = mantissa * window[1]
     low = middle + _high_product(mantissa, window[2])
     carry = (low < middle).astype(np.uint64)

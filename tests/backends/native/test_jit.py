@@ -53,7 +53,7 @@ def test_faults_are_backend_errors():
     with pytest.raises(BackendError, match="absent"):
         jit.load([returning(1)]).address("absent")
     with pytest.raises(BackendError, match="main"):
-        jit.load([calling("expf")]).address("main")
+        jit.load([calling("defined_nowhere")]).address("main")
 
 
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="needs Linux's memory figures")

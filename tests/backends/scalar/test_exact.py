@@ -7,13 +7,48 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from graphc.backends.native import jit, target
+from graphc.backends.native import target
 from graphc.backends.scalar import apply
-from tests.backends.harness import map_arrays, map_module, runnable
+from tests.backends.harness import called, map_arrays, map_module, runnable
 
-DTYPES = [np.dtype(code) for code in ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]]
-UNARY = ["negative", "square", "sqrt", "abs", "sign", "floor", "ceil", "round", "invert", "isnan", "isfinite"]
-BINARY = ["add", "subtract", "multiply", "divide", "floor_divide", "mod", "maximum", "minimum", "equal", "not_equal", "greater", "greater_equal", "less", "less_equal", "bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"]
+DTYPES = [
+    np.dtype(code)
+    for code in ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
+]
+UNARY = [
+    "negative",
+    "square",
+    "sqrt",
+    "abs",
+    "sign",
+    "floor",
+    "ceil",
+    "round",
+    "invert",
+    "isnan",
+    "isfinite",
+]
+BINARY = [
+    "add",
+    "subtract",
+    "multiply",
+    "divide",
+    "floor_divide",
+    "mod",
+    "maximum",
+    "minimum",
+    "equal",
+    "not_equal",
+    "greater",
+    "greater_equal",
+    "less",
+    "less_equal",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+    "left_shift",
+    "right_shift",
+]
 
 
 @pytest.fixture(params=[("host", 1), ("host", 16), ("avx2", 8), ("sse2", 3)], ids=str)
@@ -138,9 +173,8 @@ def test_where_passes_values_on_untouched(run):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_arm_code_calls_no_library(dtype):
-    arm, body = target.named("aarch64"), operations(expected_results(*pairs(dtype)))
-    module, _ = map_module(lambda a, b: body(a, b) | casts(a), [dtype] * 2, 4, arm)
-    lines = [line.split() for line in jit.assembly(str(module), arm).splitlines()]
-    called = {words[1] for words in lines if words[:1] == ["bl"]}
-    assert called <= set(module.symbols)
+@pytest.mark.parametrize("cpu", ["aarch64", "sse2", "avx2", "host"])
+def test_the_code_calls_no_library(cpu, dtype):
+    body = operations(expected_results(*pairs(dtype)))
+    module, _ = map_module(lambda a, b: body(a, b) | casts(a), [dtype] * 2, 4, target.named(cpu))
+    assert called(module) <= set(module.symbols)

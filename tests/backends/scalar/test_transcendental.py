@@ -9,9 +9,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
-from graphc.backends.native import jit, target
+from graphc.backends.native import target
 from graphc.backends.scalar import apply
-from tests.backends.harness import map_arrays, map_module, runnable
+from tests.backends.harness import called, map_arrays, map_module, runnable
 
 SAMPLES = {np.float16: 1000, np.float32: 20_000, np.float64: 60}  # Of each of four kinds.
 
@@ -238,13 +238,10 @@ def test_results_do_not_depend_on_the_lanes(dtype):
 
 
 @FLOATS
-def test_arm_code_calls_no_library(dtype):
+@pytest.mark.parametrize("cpu", ["aarch64", "sse2", "avx2", "host"])
+def test_the_code_calls_no_library(cpu, dtype):
     def body(x, y):
         return {n: call(n, x) for n in FUNCTIONS} | {n: call(n, x, y) for n in BINARY}
 
-    arm = target.named("aarch64")
-    module, _ = map_module(body, [dtype] * 2, 2, arm)
-    lines = [line.split() for line in jit.assembly(str(module), arm).splitlines()]
-    called = {words[1] for words in lines if words[:1] == ["bl"]}
-    assert called
-    assert called <= set(module.symbols)
+    module, _ = map_module(body, [dtype] * 2, 2, target.named(cpu))
+    assert set() < called(module) <= set(module.symbols)
