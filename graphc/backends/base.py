@@ -1,0 +1,43 @@
+"""What the runtime asks of a back end."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+
+from graphc.ir import Array, Batch
+
+
+class Executable(ABC):
+    """A compiled `Computation`. It reads Variables itself, and writes them last or not at all.
+
+    Each back end's module has a function `compile(computation)` that makes one from a lowered
+    computation.
+    """
+
+    shortcut: Callable[..., tuple[Array, ...] | None] | None = None
+    """Takes the inputs as the user gave them, and checks them in generated code.
+
+    It gives the outputs, those of shape `()` as NumPy scalars. If anything is unusual it gives
+    None, having changed nothing, and the caller goes the long way through `run`.
+    """
+
+    @abstractmethod
+    def run(self, inputs: Sequence[Array], sizes: Mapping[Batch, int]) -> list[Array]:
+        """The outputs, as new arrays that own their memory.
+
+        The inputs are checked, C-contiguous and aligned; `sizes` has every batch's length; every
+        Variable that is read has a value.
+        """
+
+    @abstractmethod
+    def explain(self) -> str:
+        """The steps, what was fused into each, and the memory that they need."""
+
+    @abstractmethod
+    def source(self) -> str:
+        """The generated code."""
+
+    @abstractmethod
+    def profile(self, inputs: Sequence[Array], sizes: Mapping[Batch, int]) -> str:
+        """The time of each step, with the user's lines. Changes no Variable."""

@@ -1,0 +1,53 @@
+"""The graph itself: nodes, types and traversal."""
+
+from graphc.ir.computation import Computation
+from graphc.ir.dtypes import DType, as_array, as_dtype, default_dtype, default_float, promote
+from graphc.ir.leaves import Constant, Leaf, NodeLike, Placeholder, Variable, as_node
+from graphc.ir.node import (
+    Array,
+    Node,
+    Op,
+    Output,
+    Provenance,
+    building,
+    joint_batch,
+    label,
+    outputs_of,
+)
+from graphc.ir.traversal import consumers, rebuild, topological, with_inputs
+from graphc.ir.types import Batch, Shape, Type, as_batch, as_shape, describe_batch
+
+__all__ = [
+    "Array",
+    "Batch",
+    "Computation",
+    "Constant",
+    "DType",
+    "Leaf",
+    "Node",
+    "NodeLike",
+    "Op",
+    "Output",
+    "Placeholder",
+    "Provenance",
+    "Shape",
+    "Type",
+    "Variable",
+    "as_array",
+    "as_batch",
+    "as_dtype",
+    "as_node",
+    "as_shape",
+    "building",
+    "consumers",
+    "default_dtype",
+    "default_float",
+    "describe_batch",
+    "joint_batch",
+    "label",
+    "outputs_of",
+    "promote",
+    "rebuild",
+    "topological",
+    "with_inputs",
+]

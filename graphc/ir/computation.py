@@ -1,0 +1,36 @@
+"""A closed graph: what a back end compiles."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from graphc.ir.leaves import Variable
+from graphc.ir.node import Node
+from graphc.ir.traversal import topological
+
+
+@dataclass(frozen=True, eq=False)
+class Computation:
+    """Outputs and updates as a function of `inputs`, which are all the Placeholders they use."""
+
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+    updates: tuple[tuple[Variable, Node], ...] = ()
+    """Each next value is unbatched, and has its Variable's shape and dtype."""
+    checks: tuple[Node, ...] = ()
+    """Nodes that run only because they may raise."""
+
+    @property
+    def roots(self) -> list[Node]:
+        """The outputs, the next values and the checks."""
+        return [*self.outputs, *(value for _, value in self.updates), *self.checks]
+
+    def nodes(self) -> list[Node]:
+        """Every node that runs, each after its inputs."""
+        return topological(self.roots)
+
+    def with_roots(self, roots: list[Node]) -> Computation:
+        """The same computation by way of other `roots`."""
+        first, second = len(self.outputs), len(self.outputs) + len(self.updates)
+        updates = tuple(zip((variable for variable, _ in self.updates), roots[first:second]))
+        return Computation(self.inputs, tuple(roots[:first]), updates, tuple(roots[second:]))

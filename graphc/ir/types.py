@@ -1,0 +1,66 @@
+"""What is known of a node before it runs: shape, dtype and batch."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from graphc.errors import BatchError, ShapeError
+from graphc.ir.dtypes import BOOL, DType
+
+Shape: TypeAlias = tuple[int, ...]
+Batch: TypeAlias = Literal[True] | str
+"""True is the default batch; a string names another."""
+
+MAX_RANK = 32
+
+
+class Type(NamedTuple):
+    """One example's shape and dtype. A weak type adapts to the other operand, as a number does.
+
+    A node with several results has them in `parts`, and is read only through `Output`.
+    """
+
+    shape: Shape
+    dtype: DType
+    batch: Batch | None = None
+    weak: bool = False
+    parts: tuple[Type, ...] = ()
+
+    @classmethod
+    def several(cls, parts: Iterable[Type], batch: Batch | None) -> Type:
+        """The type of a node with several results, which runs over `batch`."""
+        return cls((), BOOL, batch, False, tuple(parts))
+
+    def with_shape(self, shape: Iterable[int]) -> Type:
+        """The same dtype and batch in another shape."""
+        return Type(tuple(shape), self.dtype, self.batch)
+
+
+def as_shape(shape: Any, what: str = "A shape") -> Shape:
+    """A whole number or a sequence of them, checked."""
+    try:
+        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+    except TypeError:
+        hint = ""
+        if isinstance(shape, tuple | list) and None in shape:
+            hint = ". Give the shape of one example, and batched=True"
+        raise ShapeError(f"{what} must be whole numbers, not {shape!r}{hint}") from None
+    if any(size < 0 for size in sizes):
+        raise ShapeError(f"{what} cannot have a negative size: {sizes}")
+    return sizes
+
+
+def as_batch(batched: object) -> Batch | None:
+    """The batch that a `batched=` argument asks for."""
+    if isinstance(batched, str) and batched:
+        return batched
+    if batched is None or (not isinstance(batched, Iterable) and batched in (True, False)):
+        return True if batched else None
+    raise BatchError(f"batched must be True, False or the name of a batch, not {batched!r}")
+
+
+def describe_batch(batch: Batch) -> str:
+    """A batch in the words of a message."""
+    return "the default batch" if batch is True else f"the batch {batch!r}"
