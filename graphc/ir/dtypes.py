@@ -24,7 +24,8 @@ FLOAT64: DType = np.dtype(np.float64)
 
 _SUPPORTED: dict[tuple[str, int], DType] = {
     (dtype.kind, dtype.itemsize): dtype
-    for dtype in map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"])
+    for dtype in [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
+    + [BOOL, FLOAT16, FLOAT32, FLOAT64]
 }
 _PYTHON_SCALARS: dict[str, bool | int | float] = {"b": False, "i": 0, "u": 0, "f": 0.0}
 
