@@ -1,0 +1,84 @@
+"""The loop primitive. Its constructor and its derivative are in `transforms.scan`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TypeVar
+
+from graphc.errors import GraphError
+from graphc.ir import Computation, Leaf, Node, Op, Placeholder, Type, label
+
+T = TypeVar("T")
+
+_steps: ContextVar[tuple[Node, ...]] = ContextVar("loop_steps", default=())
+
+
+@dataclass(frozen=True)
+class ScanOp(Op):
+    """Runs `body` `length` times, from the last step to the first if `reverse`.
+
+    The inputs are the initial carries, the sequences and the captures, and `body.inputs` stand for
+    them, a sequence by one step of it. `body.outputs` are the next carries and the ys. The results
+    are the last carries and the ys, stacked in the order of the sequences.
+    """
+
+    body: Computation
+    carries: int
+    sequences: int
+    length: int
+    reverse: bool
+
+    @property
+    def name(self) -> str:
+        return "Scan"
+
+    def split(self, inputs: Sequence[T]) -> tuple[Sequence[T], Sequence[T], Sequence[T]]:
+        """What belongs to the carries, to the sequences and to the captures."""
+        first, second = self.carries, self.carries + self.sequences
+        return inputs[:first], inputs[first:second], inputs[second:]
+
+    def infer(self, *inputs: Node) -> Type:
+        carries, sequences, captures = self.split(self.body.inputs)
+        expected = [x.type for x in carries] + [self._stacked(x) for x in sequences]
+        expected += [x.type for x in captures]
+        if len(inputs) != len(expected):
+            raise GraphError(f"Scan needs {len(expected)} inputs, but got {len(inputs)}")
+        for x, kind in [*zip(inputs, expected), *zip(self.body.outputs, expected[: self.carries])]:
+            if (x.shape, x.dtype, x.batch) != (kind.shape, kind.dtype, kind.batch):
+                raise GraphError(
+                    f"Scan's step was built for {stand_in(kind)!r}, but {label(x)} is {x!r}"
+                )
+        parts = expected[: self.carries] + list(
+            map(self._stacked, self.body.outputs[self.carries :])
+        )
+        batches = (x.batch for x in (*inputs, *self.body.nodes()) if x.batched)
+        return Type.several(parts, next(batches, None))
+
+    def _stacked(self, step: Node) -> Type:
+        return step.type.with_shape((self.length, *step.shape))
+
+
+def stand_in(kind: Type, name: str | None = None) -> Placeholder:
+    """An input of a loop's body. Unlike a user's Placeholder, it may be weak."""
+    node = Placeholder.__new__(Placeholder)
+    Node.__init__(node, Leaf("Placeholder"), (), kind, name)
+    object.__setattr__(node, "default", None)
+    return node
+
+
+def loop_steps() -> tuple[Node, ...]:
+    """The position, an int64 scalar, in each Scan whose step is being built, outermost first."""
+    return _steps.get()
+
+
+@contextmanager
+def stepping(position: Node) -> Iterator[None]:
+    """Adds `position` to `loop_steps` inside the `with` block."""
+    token = _steps.set((*_steps.get(), position))
+    try:
+        yield
+    finally:
+        _steps.reset(token)
