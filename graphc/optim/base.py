@@ -1,0 +1,122 @@
+"""What all optimisers share: the checks, the learning rate and the state."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from numbers import Real
+
+import numpy as np
+
+from graphc import graph
+from graphc.errors import BatchError, DTypeError, GraphError, ShapeError
+from graphc.ir import DType, Node, NodeLike, Shape, Variable, as_node, label
+from graphc.optim.objective import Variables, check_variable, unknowns
+
+
+class Optimizer(ABC):
+    """Builds `updates` that move Variables down their gradients. A subclass defines `step`."""
+
+    variables: dict[str, Variable]
+    """The optimiser's own state by name, shared between its calls. Save it with the weights."""
+
+    def __init__(self, lr: float | Node) -> None:
+        if isinstance(lr, Node) and (lr.batched or lr.shape):
+            raise ShapeError(f"lr must be one unbatched scalar, not {lr!r}", lr.source)
+        self.lr = lr if isinstance(lr, Node) else setting("lr", lr)
+        self.variables = {}
+        self._stems: dict[Variable, str] = {}
+        self._taken: dict[str, int] = {}
+
+    def minimize(self, loss: Node, variables: Variables | None = None) -> dict[Variable, Node]:
+        """The updates of one step down `loss`.
+
+        `variables` defaults to the trainable ones of the loss. Those that no gradient reaches
+        are left alone.
+        """
+        chosen = unknowns(loss, variables)
+        updates = self.apply(dict(zip(chosen, graph.Grad(loss, chosen))))
+        if not updates:
+            names = ", ".join(map(label, chosen[:5]))
+            raise GraphError(f"No gradient of {label(loss)} reaches {names}", loss.source)
+        return updates
+
+    def apply(self, gradients: Mapping[Variable, NodeLike | None]) -> dict[Variable, Node]:
+        """The updates of one step along the given gradients. A missing gradient is skipped."""
+        if not isinstance(gradients, Mapping):
+            raise DTypeError("apply needs a dict {variable: gradient}; minimize takes a loss")
+        updates: dict[Variable, Node] = {}
+        for variable, gradient in gradients.items():
+            check_variable(variable)
+            if gradient is None or is_unconnected(gradient):
+                continue
+            grad = _checked_gradient(variable, as_node(gradient))
+            dtype = _working_dtype(variable)
+            lr = cast(self.lr, dtype) if isinstance(self.lr, Node) else self.lr
+            step = self.step(variable, cast(grad, dtype), lr)
+            updates.update((state, cast(value, state.dtype)) for state, value in step.items())
+        return updates
+
+    @abstractmethod
+    def step(self, variable: Variable, grad: Node, lr: float | Node) -> dict[Variable, Node]:
+        """The next values of `variable` and of the state that belongs to it."""
+
+    def state(
+        self, variable: Variable, role: str, shape: Shape | None = None, dtype: DType | None = None
+    ) -> Variable:
+        """The state that plays `role` for `variable`. It starts as zeros, like it by default."""
+        name = f"{self._stem(variable)}.{role}"
+        if name not in self.variables:
+            shape = variable.shape if shape is None else shape
+            dtype = _working_dtype(variable) if dtype is None else dtype
+            self.variables[name] = Variable(shape, 0, dtype, trainable=False, name=name)
+        return self.variables[name]
+
+    def _stem(self, variable: Variable) -> str:
+        """The Variable's name; those that share one are numbered in the order that they came."""
+        if variable not in self._stems:
+            stem = name = variable.name or "variable"
+            while stem in self._taken:
+                self._taken[name] += 1
+                stem = f"{name}_{self._taken[name]}"
+            self._taken[stem] = 0
+            self._stems[variable] = stem
+        return self._stems[variable]
+
+
+def setting(name: str, value: float, below: float = math.inf) -> float:
+    """A hyperparameter as a Python float, which adapts to each Variable's dtype."""
+    if not isinstance(value, Real):
+        raise DTypeError(f"{name} must be a number, not {value!r:.60}")
+    if not 0 <= float(value) < below:
+        raise GraphError(f"{name} must be at least 0 and below {below}, not {value}")
+    return float(value)
+
+
+def cast(x: Node, dtype: DType) -> Node:
+    """`x` in `dtype`, without a needless Cast."""
+    return x if x.dtype == dtype else graph.Cast(x, dtype)
+
+
+def is_unconnected(gradient: object) -> bool:
+    """Whether this is the gradient of something that does not use the Variable."""
+    return isinstance(gradient, graph.Grad) and not gradient.connected
+
+
+def _working_dtype(variable: Variable) -> DType:
+    """Squared gradients and `eps` vanish in float16."""
+    return np.promote_types(variable.dtype, np.float32)
+
+
+def _checked_gradient(variable: Variable, grad: Node) -> Node:
+    if grad.batched:
+        raise BatchError(
+            f"The gradient of {label(variable)} is still batched: combine it with BatchMean",
+            grad.source,
+        )
+    if grad.shape != variable.shape:
+        raise ShapeError(
+            f"The gradient of {label(variable)} has another shape, {grad.shape}", grad.source
+        )
+    return grad
