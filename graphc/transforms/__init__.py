@@ -1,0 +1,1 @@
+"""Graph to graph: derivatives, vectorising, stabilising and lowering."""
