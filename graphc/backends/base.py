@@ -22,6 +22,9 @@ class Executable(ABC):
     None, having changed nothing, and the caller goes the long way through `run`.
     """
 
+    bytes_per_example: int = 0
+    """The working memory that each further example takes. The runtime cuts batches to bound it."""
+
     @abstractmethod
     def run(self, inputs: Sequence[Array], sizes: Mapping[Batch, int]) -> list[Array]:
         """The outputs, as new arrays that own their memory.

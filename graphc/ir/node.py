@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from contextvars import ContextVar
@@ -33,6 +34,7 @@ class Provenance(NamedTuple):
 
 
 _provenance: ContextVar[Provenance | None] = ContextVar("provenance", default=None)
+_serials = itertools.count()
 
 
 class building:
@@ -53,13 +55,15 @@ class building:
 class Node(Operators):
     """An immutable value in a graph. Its `shape` is that of one example."""
 
-    __slots__ = ("__weakref__", "inputs", "memo", "name", "op", "provenance", "type")
+    __slots__ = ("__weakref__", "inputs", "memo", "name", "op", "provenance", "serial", "type")
 
     op: Op
     inputs: tuple[Node, ...]
     type: Type
     name: str | None
     provenance: Provenance
+    serial: int
+    """Greater for a node that was built later."""
     memo: dict[Any, Any] | None
     """What later layers keep for as long as the node lives, such as its programs."""
 
@@ -76,6 +80,7 @@ class Node(Operators):
         assign(self, "type", type)
         assign(self, "name", name)
         assign(self, "provenance", _provenance.get() or Provenance(caller()))
+        assign(self, "serial", next(_serials))
         assign(self, "memo", None)
 
     def __setattr__(self, name: str, value: object) -> None:

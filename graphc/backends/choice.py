@@ -1,0 +1,63 @@
+"""Which back ends can run here, and which one a run gets. Each is loaded on first use."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+import warnings
+
+from graphc.backends.base import Executable
+from graphc.errors import BackendError
+from graphc.ir import Computation
+
+# Each back end, the default first, with the package that it needs.
+_PACKAGES = {"native": "llvmlite.binding", "numpy": "numpy", "cupy": "cupy"}
+
+
+def available() -> list[str]:
+    """The names of the back ends that can run here."""
+    names = [name for name in _PACKAGES if _obstacle(name) is None]
+    if "cupy" in names and not importlib.import_module("cupy").is_available():
+        names.remove("cupy")
+    return names
+
+
+def preference() -> str | None:
+    """The back end that GRAPHC_BACKEND names at this moment."""
+    return os.environ.get("GRAPHC_BACKEND")
+
+
+def choose(requested: str | None) -> str:
+    """The back end to compile with: the one asked for, or else the default."""
+    name = (preference() or _default()) if requested is None else requested
+    if not isinstance(name, str) or name not in _PACKAGES:
+        what = "GRAPHC_BACKEND" if requested is None else "backend"
+        raise BackendError(f"{what} must be one of {', '.join(_PACKAGES)}, not {name!r}")
+    if obstacle := _obstacle(name):
+        raise BackendError(f"The {name!r} back end cannot be used: {obstacle}")
+    return name
+
+
+def compile_with(name: str, lowered: Computation) -> Executable:
+    """Compiles with the back end that `choose` gave."""
+    executable: Executable = importlib.import_module(f"{__package__}.{name}").compile(lowered)
+    return executable
+
+
+@functools.cache
+def _default() -> str:
+    if obstacle := _obstacle("native"):
+        warnings.warn(f"graphc is using its slower NumPy back end. The native one cannot be used: {obstacle}", stacklevel=2)
+        return "numpy"
+    return "native" if hasattr(importlib.import_module(f"{__package__}.native"), "compile") else "numpy"
+
+
+@functools.cache
+def _obstacle(name: str) -> str | None:
+    module = _PACKAGES[name]
+    try:
+        importlib.import_module(module)
+    except (ImportError, OSError) as error:
+        return f"it needs the package {module.partition('.')[0]}, which did not load ({error})"
+    return None
