@@ -1,0 +1,114 @@
+"""A kernel: a loop nest as a value, with no addresses in it, so that equal ones compile once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from graphc.ir import DType
+
+
+class Term(NamedTuple):
+    """One scalar operation. `args` are the positions of earlier terms.
+
+    `op` names one of the scalar functions, or else:
+
+    - "literal": the number whose bytes are `params[0]`.
+    - "position": the operand's own offset, which has no buffer behind it.
+    - "load": the operand's element. With an argument, 0 where that is false, and nothing is read.
+    - "gather": the operand's element at the index `args[0]`.
+    - "total": the operand's elements at the first `args[0]` indices, reduced by `params[0]`.
+    - "reduce": the product of `args`, reduced by `params[0]` over the kernel's reduced axes.
+    """
+
+    op: str
+    dtype: DType
+    args: tuple[int, ...] = ()
+    operand: int = -1
+    params: tuple[Any, ...] = ()
+
+
+class Store(NamedTuple):
+    """A write of the term `value`. One that is `outer` happens after the reductions.
+
+    - "set" writes. "update" does too, but after all loads, for it overwrites what they read.
+    - "accumulate" reduces into what earlier tiles of examples have left.
+    - "scatter" adds at the index that the term `index` gives.
+    - "fault", where the term `index` is true, records `tag` and the value, unless another has.
+    """
+
+    mode: Literal["set", "update", "accumulate", "scatter", "fault"]
+    operand: int
+    value: int
+    outer: bool = False
+    index: int = -1
+    tag: int = 0
+
+    @property
+    def terms(self) -> tuple[int, ...]:
+        """The terms that it needs."""
+        return (self.value,) if self.index < 0 else (self.value, self.index)
+
+
+class Axis(NamedTuple):
+    """One loop. A `batched` axis is `size` times as long as there are examples in the tile.
+
+    Along a "serial" axis a scatter may meet the same address again, so it runs in order.
+    """
+
+    size: int
+    kind: Literal["parallel", "reduced", "serial"]
+    batched: bool = False
+
+
+class Access(NamedTuple):
+    """How far an operand moves, in elements, along each axis and with a loaded index."""
+
+    strides: tuple[int, ...]
+    index_stride: int = 0
+
+
+class Kernel(NamedTuple):
+    """At each point of `axes`, outermost first, computes `terms` and makes `stores`."""
+
+    axes: tuple[Axis, ...]
+    accesses: tuple[Access, ...]
+    terms: tuple[Term, ...]
+    stores: tuple[Store, ...]
+    lane: int | None = None
+    """The axis that vectors run along."""
+    is_product: bool = False
+    """Whether its one reduction multiplies two loads, and is worth a tile of registers."""
+    is_divisible: bool = False
+    """Whether a launch may ask for only one part of the work."""
+    shares_reduction: bool = False
+    """Whether those parts divide a reduced axis, each leaving a partial result of its own."""
+
+    def axes_of(self, kind: str) -> list[int]:
+        """The axes of one kind."""
+        return [number for number, axis in enumerate(self.axes) if axis.kind == kind]
+
+    @property
+    def reductions(self) -> list[int]:
+        """The terms that reduce."""
+        return [number for number, term in enumerate(self.terms) if term.op == "reduce"]
+
+    def inner_terms(self) -> list[int]:
+        """The terms that are computed at every point."""
+        roots = [t for store in self.stores if not store.outer for t in store.terms]
+        roots += [t for number in self.reductions for t in self.terms[number].args]
+        return needed(self.terms, roots)
+
+    def outer_terms(self) -> list[int]:
+        """The terms of the epilogue, the reductions themselves included."""
+        roots = [t for store in self.stores if store.outer for t in store.terms]
+        return needed(self.terms, roots, stop_at="reduce")
+
+
+def needed(terms: Sequence[Term], roots: Iterable[int], stop_at: str = "") -> list[int]:
+    """The terms that `roots` are made from, in order."""
+    live = set(roots)
+    for number in reversed(range(len(terms))):
+        if number in live and terms[number].op != stop_at:
+            live.update(terms[number].args)
+    return sorted(live)
