@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 
 from graphc.ir import Array, Batch
+
+single_threaded: ContextVar[bool] = ContextVar("single_threaded", default=False)
+"""Set by a caller that keeps every core busy itself: `Executable.run` then uses no other thread."""
 
 
 class Executable(ABC):

@@ -48,9 +48,16 @@ def compile_with(name: str, lowered: Computation) -> Executable:
 @functools.cache
 def _default() -> str:
     if obstacle := _obstacle("native"):
-        warnings.warn(f"graphc is using its slower NumPy back end. The native one cannot be used: {obstacle}", stacklevel=2)
+        warnings.warn(
+            f"graphc is using its slower NumPy back end. The native one cannot be used: {obstacle}",
+            stacklevel=2,
+        )
         return "numpy"
-    return "native" if hasattr(importlib.import_module(f"{__package__}.native"), "compile") else "numpy"
+    return (
+        "native"
+        if hasattr(importlib.import_module(f"{__package__}.native"), "compile")
+        else "numpy"
+    )
 
 
 @functools.cache

@@ -1,0 +1,92 @@
+"""Turns what users feed into the arrays that back ends take, NumPy's or CuPy's."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from graphc.errors import FeedError
+from graphc.ir import Array, Node, Shape, Variable, as_array, label
+
+
+def on_device(value: Any) -> bool:
+    """Whether this is a CuPy array."""
+    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def module_of(array: Array) -> Any:
+    """NumPy or CuPy."""
+    return sys.modules["cupy"] if on_device(array) else np
+
+
+def to_host(array: Array) -> Array:
+    return array.get() if on_device(array) else array
+
+
+def is_sliceable(value: Any) -> bool:
+    """Whether examples can be taken from a feed without converting all of it."""
+    return hasattr(value, "__getitem__") and bool(getattr(value, "shape", ()))
+
+
+def is_lazy(value: Any) -> bool:
+    """Whether a sliceable feed may have to come from a disk."""
+    return isinstance(value, np.memmap) or not (isinstance(value, np.ndarray) or on_device(value))
+
+
+def is_ready(node: Node, value: Any) -> bool:
+    """Whether a back end can take a feed as it is."""
+    if type(value) is np.ndarray:
+        return bool(value.dtype == node.dtype and value.flags.c_contiguous and value.flags.aligned)
+    return on_device(value) and value.dtype == node.dtype and value.flags.c_contiguous
+
+
+def rows(value: Any, index: slice | Array) -> Any:
+    """Some examples of a feed, by position."""
+    return getattr(value, "iloc", value)[index]
+
+
+def convert(node: Node, value: Any) -> Array:
+    """A feed as a contiguous array of the node's dtype. It may share memory with the feed."""
+    if is_ready(node, value):
+        return value
+    if isinstance(value, Node):
+        raise FeedError(
+            f"{describe(node)} needs numbers, but got the node {label(value)}: "
+            "use graph.replace to put one node in the place of another",
+            node.source,
+        )
+    if on_device(value):
+        if not np.can_cast(value.dtype, node.dtype):
+            return module_of(value).asarray(convert(node, value.get()))
+        return value.astype(node.dtype, order="C")
+    if is_sliceable(value) and not hasattr(value, "__array__"):
+        value = value[0 : value.shape[0]]
+    array = as_array(value, node.dtype, describe(node), node.source, ragged=FeedError)
+    return array if is_ready(node, array) else array.copy()
+
+
+def check_shape(node: Node, shape: Shape) -> None:
+    """Raises unless a feed of this shape fits exactly."""
+    if (shape and shape[1:] == node.shape) if node.batched else shape == node.shape:
+        return
+    expected, fix = str(node.shape), ""
+    if node.batched:
+        expected = f"({', '.join(['n', *map(str, node.shape)])}{'' if node.shape else ','})"
+        if shape == node.shape:
+            fix = ": to feed one example, give it a batch axis with value[None]"
+        if shape and np.prod(shape[1:]) == node.size and not (fix and node.size > 1):
+            fix = f": reshape it with value.reshape{(-1, *node.shape)}"
+    elif shape[1:] == node.shape and not isinstance(node, Variable):
+        fix = ": to feed many examples, build it with batched=True"
+    elif np.prod(shape) == node.size:
+        fix = f": reshape it with value.reshape({node.shape})"
+    raise FeedError(
+        f"{describe(node)} needs a feed of shape {expected}, but got {shape}{fix}", node.source
+    )
+
+
+def describe(node: Node) -> str:
+    """A leaf at the start of a message."""
+    return f"The {label(node)}" if node.name is None else f"The {node.op.name} {label(node)}"

@@ -1,0 +1,79 @@
+"""Nested fetches: the nodes in them, and results in the same form."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from graphc.errors import GraphError
+from graphc.ir import Array, Node
+from graphc.transforms.grad import Unconnected
+
+Fetches: TypeAlias = Any
+"""A node, or any nesting of lists, tuples and dicts of nodes."""
+Rebuild: TypeAlias = Callable[[Sequence[Array]], Any]
+
+MAX_DEPTH = 100
+
+
+def signature(fetches: Fetches, depth: int = 0) -> Hashable:
+    """A snapshot of the fetches: a node, None, or `(kind, keys, *items)` for a container."""
+    kind: type = type(fetches)
+    keys = None
+    if kind is not tuple and kind is not list:
+        if fetches is None or isinstance(fetches, Node):
+            return fetches
+        if isinstance(fetches, Mapping):
+            kind, keys, fetches = dict, tuple(fetches), fetches.values()
+        elif isinstance(fetches, tuple):
+            kind = kind if hasattr(kind, "_make") else tuple
+        elif isinstance(fetches, Sequence) and not isinstance(fetches, str | bytes):
+            kind = list
+        else:
+            raise GraphError(
+                "Fetches must be nodes, or lists, tuples and dicts of them, "
+                f"not the {kind.__name__} {fetches!r:.60}"
+            )
+    if depth == MAX_DEPTH:
+        raise GraphError(f"The fetches are nested deeper than the limit of {MAX_DEPTH}")
+    items: list[Hashable] = [kind, keys]
+    for item in fetches:
+        items.append(item if isinstance(item, Node) else signature(item, depth + 1))
+    return tuple(items)
+
+
+class Form:
+    """The nodes of a `signature`, and the function that puts their values in its form.
+
+    That function is one generated expression, since it runs on every call of a program. The
+    user's keys and classes reach it by name, never as text.
+    """
+
+    def __init__(self, signature: Hashable) -> None:
+        self.outputs: list[Node] = []
+        self.unconnected: list[Node] = []
+        self._names: dict[str, Any] = {}
+        expression = self._expression(signature)
+        self.rebuild: Rebuild = eval(f"lambda values: {expression}", self._names)
+
+    def _expression(self, part: Any) -> str:
+        if part is None:
+            return "None"
+        if isinstance(part, Unconnected):
+            self.unconnected.append(part)
+            return "None"
+        if isinstance(part, Node):
+            self.outputs.append(part)
+            return f"values[{len(self.outputs) - 1}]"
+        kind, keys, *items = part
+        texts = [f"{self._expression(item)}," for item in items]
+        if kind is dict:
+            return "{" + "".join(f"{self._name(k)}: {text}" for k, text in zip(keys, texts)) + "}"
+        if kind is list:
+            return f"[{''.join(texts)}]"
+        return f"{'' if kind is tuple else self._name(kind)}({''.join(texts)})"
+
+    def _name(self, value: object) -> str:
+        name = f"name{len(self._names)}"
+        self._names[name] = value
+        return name

@@ -1,0 +1,64 @@
+"""Keeps updates whole when several threads run programs.
+
+Back ends write Variables in place, with the GIL released. So runs that update take turns, under one
+lock. A run that only reads takes no lock: if an update overlapped it, it is repeated under the lock.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+lock = threading.RLock()
+"""Held from the reading of old values to the writing of new ones, so that no update is lost."""
+
+_version: int | None = 1
+"""Changes with each update, and is None during one."""
+
+
+def writing(function: Callable[..., T]) -> Callable[..., T]:
+    """`function`, for one that may write Variables."""
+
+    def exclusive(*arguments: Any) -> T:
+        global _version
+        with lock:
+            before = _version  # It is None already if a CustomOp runs a program of its own.
+            try:
+                _version = None
+                return function(*arguments)
+            finally:
+                _version = before and before + 1
+
+    return exclusive
+
+
+def reading(function: Callable[..., T]) -> Callable[..., T]:
+    """`function`, for one that reads Variables and may be repeated."""
+
+    def consistent(*arguments: Any) -> T:
+        if before := _version:
+            try:
+                result = function(*arguments)
+                if before == _version:
+                    return result
+            except Exception:
+                if before == _version:
+                    raise
+        with lock:
+            return function(*arguments)
+
+    return consistent
+
+
+def _start_child() -> None:
+    """The thread that held the lock does not exist in a forked child."""
+    global lock, _version
+    lock, _version = threading.RLock(), 1
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_child)

@@ -1,0 +1,103 @@
+"""A request, lowered for one set of fed Variables: all that is known before a back end is chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from graphc.errors import FeedError, GraphError
+from graphc.ir import Array, Computation, Node, Placeholder, Variable, building, rebuild
+from graphc.ops.primitives import Seed
+from graphc.runtime import arrays
+from graphc.runtime.sizes import Batches, Count, Sizes, lengths
+from graphc.transforms.lower import lower
+
+
+class Prepared:
+    """The lowered computation, whose inputs are the `leaves` and then the seed, if it draws."""
+
+    def __init__(self, computation: Computation) -> None:
+        self.leaves = computation.inputs
+        fed = {leaf: stand_in(leaf) for leaf in self.leaves if isinstance(leaf, Variable)}
+        if fed:
+            computation = computation.with_roots(rebuild(computation.roots, replacements=fed))
+            computation = replace(computation, inputs=tuple(fed.get(x, x) for x in self.leaves))  # type: ignore[call-overload]
+        lowered = lower(computation)
+        nodes = lowered.nodes()
+        seeds = [node for node in nodes if isinstance(node.op, Seed)]
+        self.draws = bool(seeds)
+        if seeds:
+            seed = stand_in(seeds[0])
+            roots = rebuild(lowered.roots, replacements=dict.fromkeys(seeds, seed))
+            lowered = replace(lowered.with_roots(roots), inputs=(*lowered.inputs, seed))
+
+        self.lowered = lowered
+        self.batches = Batches(lowered)
+        self.variables = [node for node in nodes if isinstance(node, Variable)]
+        """Those that are read."""
+        used = set(nodes)
+        self.needed = {leaf for leaf, node in zip(self.leaves, lowered.inputs) if node in used}
+        self.constant = not (self.needed or self.variables or self.batches.members or self.draws)
+
+    def checked(self, feeds: Mapping[Node, Any]) -> dict[Node, Any]:
+        """The feeds that the graph has, of the right shapes. Batched ones are not read yet."""
+        values = {}
+        for leaf in self.leaves:
+            if leaf in feeds:
+                value = feeds[leaf]
+                if not (leaf.batched and arrays.is_sliceable(value)) or isinstance(value, Node):
+                    value = arrays.convert(leaf, value)
+                arrays.check_shape(leaf, tuple(value.shape))
+                values[leaf] = value
+        return values
+
+    def bind(self, feeds: Mapping[Node, Any], n: Count) -> tuple[dict[Node, Any], Sizes]:
+        """A value for each leaf, and a size for each batch."""
+        values = self.checked(feeds)
+        absent = [leaf for leaf in self.leaves if leaf not in values]
+        values |= self.defaults(absent)
+        whole = {leaf: value for leaf, value in values.items() if len(value.shape) > leaf.ndim}
+        sizes = self.batches.stated(lengths(whole), n)
+        for leaf, value in feeds.items():
+            # A feed that is not needed still counts the examples, if nothing else does.
+            if leaf.batch in self.batches.members and leaf.batch not in sizes:
+                sizes |= lengths({leaf: _shaped(leaf, value)})
+        self.batches.check(sizes)
+        for leaf in absent:
+            if leaf.batch is not None:
+                values[leaf] = np.broadcast_to(values[leaf], (sizes[leaf.batch], *leaf.shape))
+        return {leaf: values[leaf] for leaf in self.leaves}, sizes
+
+    def defaults(self, leaves: list[Node]) -> dict[Node, Array]:
+        """The values of leaves that were not fed. One that is never read may be anything."""
+        values = {}
+        for leaf in leaves:
+            default = getattr(leaf, "default", None)
+            if default is None and leaf in self.needed:
+                raise FeedError(f"{arrays.describe(leaf)} needs a feed", leaf.source)
+            values[leaf] = np.zeros(leaf.shape, leaf.dtype) if default is None else default
+        return values
+
+    def check_variables(self, backend: str) -> None:
+        """Raises if one has no value. A back end on the host needs them there."""
+        for variable in self.variables:
+            if (variable.cell[0] if backend == "cupy" else variable.value) is None:
+                raise GraphError(
+                    f"{arrays.describe(variable)} has no value: set its .value, or feed it",
+                    variable.source,
+                )
+
+
+def stand_in(node: Node) -> Placeholder:
+    """An input that takes the place of `node`, and goes by its name in messages."""
+    with building(node.provenance._replace(owner=node.provenance.owner or node)):
+        return Placeholder(node.shape, node.batch, node.dtype, name=node.name)
+
+
+def _shaped(leaf: Node, value: Any) -> Any:
+    value = value if arrays.is_sliceable(value) else arrays.convert(leaf, value)
+    arrays.check_shape(leaf, tuple(value.shape))
+    return value

@@ -1,0 +1,87 @@
+"""`run`, and the programs that it keeps."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from graphc.backends import preference
+from graphc.ir import Node
+from graphc.runtime.forms import Fetches, signature
+from graphc.runtime.program import Runner
+from graphc.runtime.request import Feeds, Request, Updates
+from graphc.runtime.sizes import Count
+
+
+class _Kept:
+    """A runner with what it was made from.
+
+    The youngest of its nodes owns it, so that a long-lived node that is fetched beside short-lived
+    ones keeps none of them alive. For the same reason the index holds only hashes of the keys.
+    """
+
+    __slots__ = ("__weakref__", "key", "runner")
+
+    def __init__(self, key: Hashable, runner: Runner) -> None:
+        self.key, self.runner = key, runner
+        request = runner.request
+        nodes = [*request.form.outputs, *request.form.unconnected, *request.updates.values()]
+        if nodes:
+            owner = max([*nodes, *request.updates], key=lambda node: node.serial)
+            owner.memo = owner.memo or {}
+            owner.memo[self] = None
+            digest = hash(key)
+            _index[digest] = weakref.ref(self, lambda _, pop=_index.pop: pop(digest, None))  # type: ignore[misc]
+
+
+_index: dict[int, weakref.ref[_Kept]] = {}
+
+
+def runner_for(fetches: Fetches, updates: Updates | None, backend: str | None) -> Runner:
+    """The runner of an earlier call with the same nodes, or else a new one."""
+    form = fetches if isinstance(fetches, Node) else signature(fetches)
+    try:
+        choice = backend or (preference(),)
+        key = (form, choice) if updates is None else (form, choice, *updates, *updates.values())
+        reference = _index.get(hash(key))
+    except (TypeError, AttributeError):  # A next value is an array, or an argument is wrong.
+        return Runner(Request(form, updates), backend)
+    kept = reference and reference()
+    if kept is None or kept.key != key:
+        kept = _Kept(key, Runner(Request(form, updates), backend))
+    return kept.runner
+
+
+def run(
+    fetches: Fetches,
+    feeds: Feeds | None = None,
+    *,
+    updates: Updates | None = None,
+    backend: str | None = None,
+    seed: int | None = None,
+    n: Count = None,
+    batch_size: int | None = None,
+    out: Mapping[Node, Any] | None = None,
+    progress: bool | None = None,
+    check_finite: bool = False,
+) -> Any:
+    """The values of `fetches`, a node or any nesting of lists, tuples and dicts, in the same form.
+
+    The first call compiles; the program is kept for as long as the nodes live.
+
+    Args:
+        feeds: Arrays by Placeholder or name. A Variable may be fed too, for this run alone.
+        updates: The next value of each Variable. All see the old values; an error changes none.
+        backend: "native", "numpy" or "cupy".
+        seed: Fixes this run's random draws.
+        n: The number of examples where no feed gives it; a dict for named batches.
+        batch_size: Reads the feeds this many examples at a time. The result is the whole batch's.
+        out: Arrays, on disk perhaps, that batched results are written into and returned as.
+        progress: Shows a bar. By default it does on a terminal, after a second of chunks.
+        check_finite: Raises NonFiniteError at the first node that makes a NaN or an infinity.
+    """
+    runner = runner_for(fetches, updates, backend)
+    if n is None and batch_size is None and out is None and progress is None and not check_finite:
+        return runner.quickly({} if feeds is None else feeds, seed)
+    return runner.run(feeds, seed, n, batch_size, out, progress, check_finite)
