@@ -10,13 +10,14 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from graphc.errors import DTypeError, GraphError, ShapeError
+from graphc.errors import BatchError, DTypeError, GraphError, ShapeError
 from graphc.source import Source
 
 DType: TypeAlias = np.dtype[Any]
 
 BOOL: DType = np.dtype(np.bool_)
 INT64: DType = np.dtype(np.int64)
+UINT32: DType = np.dtype(np.uint32)
 UINT64: DType = np.dtype(np.uint64)
 FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
@@ -95,6 +96,8 @@ def as_array(
         raise DTypeError(f"{what} got masked values: fill them first, with NaN say", source)
     try:
         array = np.asarray(value)
+    except (ShapeError, BatchError):
+        raise  # A comparison of nodes that do not fit says so only when it is used.
     except ValueError as error:
         raise ragged(f"{what} got rows of different lengths ({error})", source) from None
     except TypeError as error:

@@ -33,8 +33,10 @@ class Leaf(Op):
 class Constant(Node):
     """A fixed value, copied. A Python number without a `dtype` adapts to the other operand."""
 
-    __slots__ = ("_value",)
+    __slots__ = ("_value", "literal")
     _value: NDArray[Any]
+    literal: bool
+    """Whether it was written bare. Nobody holds such a node, to differentiate against it."""
 
     def __init__(
         self, value: ArrayLike, dtype: DTypeLike | None = None, *, name: str | None = None
@@ -47,6 +49,7 @@ class Constant(Node):
             array = as_array(array, default_float(), "Constant")
         super().__init__(Leaf("Constant"), (), Type(array.shape, array.dtype, None, weak), name)
         object.__setattr__(self, "_value", _frozen(array))
+        object.__setattr__(self, "literal", False)
 
     @property
     def value(self) -> NDArray[Any]:
@@ -132,7 +135,11 @@ class Variable(Node):
 
 def as_node(value: NodeLike) -> Node:
     """A node as it is; numbers, lists and arrays as a Constant."""
-    return value if isinstance(value, Node) else Constant(value)
+    if isinstance(value, Node):
+        return value
+    constant = Constant(value)
+    object.__setattr__(constant, "literal", True)
+    return constant
 
 
 def aligned_empty(shape: Shape, dtype: DType) -> NDArray[Any]:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 from graphc.errors import BatchError, GraphError, ShapeError
 from graphc.ir.dtypes import DType
@@ -142,6 +142,9 @@ class Op:
     A composite defines `decompose`. A primitive defines `evaluate`, `vjp` and `vectorize`.
     """
 
+    elementwise: ClassVar[bool] = False
+    """Whether each element depends only on the inputs' elements at its own, broadcast, position."""
+
     @property
     def name(self) -> str:
         """The operation in the user's words."""
@@ -203,7 +206,8 @@ def outputs_of(node: Node) -> list[Node]:
 
 def label(node: Node) -> str:
     """The node as a message names it: `x (784,)`, or `Matmul (10,)` if it has no name."""
-    node = node.provenance.owner or node
+    if node.provenance.owner is not None:
+        node = node.provenance.owner
     return f"{node.op.name if node.name is None else node.name} {node.shape}"
 
 

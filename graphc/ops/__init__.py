@@ -1,0 +1,24 @@
+"""The operations, one family a file. An op's type, value and derivative stand together."""
+
+from typing import TYPE_CHECKING
+
+from graphc.ops import operators as operators
+from graphc.ops.activations import *
+from graphc.ops.arithmetic import *
+from graphc.ops.batch import *
+from graphc.ops.creation import *
+from graphc.ops.einsum import *
+from graphc.ops.functions import *
+from graphc.ops.gather import *
+from graphc.ops.identity import *
+from graphc.ops.logic import *
+from graphc.ops.matrices import *
+from graphc.ops.powers import *
+from graphc.ops.products import *
+from graphc.ops.reductions import *
+from graphc.ops.shape import *
+from graphc.ops.statistics import *
+
+# Type checkers follow the star imports themselves, and cannot read a computed list.
+if not TYPE_CHECKING:
+    __all__ = [name for name in dir() if name[0].isupper() and not name.isupper()]

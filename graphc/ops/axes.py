@@ -1,0 +1,83 @@
+"""Checks of the axes and whole numbers that constructors take, and the rules of broadcasting."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, SupportsIndex, TypeAlias
+
+from graphc.errors import ShapeError
+from graphc.ir import Node, Shape, label
+
+Axes: TypeAlias = SupportsIndex | Sequence[SupportsIndex] | None
+"""One axis, several, or None for all."""
+
+
+def whole(value: Any, what: str) -> int:
+    """`value` as a Python int."""
+    try:
+        if not isinstance(value, bool):
+            return operator.index(value)
+    except TypeError:
+        pass
+    raise ShapeError(f"{what} must be a whole number, not {value!r:.60}")
+
+
+def wholes(values: Any, what: str) -> tuple[int, ...]:
+    """A whole number or a sequence of them, as a tuple."""
+    several = isinstance(values, Iterable) and getattr(values, "ndim", 1) > 0
+    return tuple(whole(value, what) for value in (values if several else (values,)))
+
+
+def as_axis(axis: Any, x: Node, who: str, extra: int = 0) -> int:
+    """An axis of `x` counted from the front. The result of `who` may have `extra` more."""
+    index, rank = whole(axis, f"An axis of {who}"), x.ndim + extra
+    if not -rank <= index < rank:
+        hint = ". Axes are those of one example: the batch has none" if x.batched else ""
+        raise ShapeError(f"{who} got axis {index}, which is out of range for {label(x)}{hint}")
+    return index % rank
+
+
+def as_axes(axes: Axes, x: Node, who: str, extra: int = 0) -> tuple[int, ...]:
+    """Distinct axes of `x` counted from the front, in the order given; all of them for None."""
+    if axes is None:
+        return tuple(range(x.ndim))
+    found = tuple(as_axis(axis, x, who, extra) for axis in wholes(axes, f"An axis of {who}"))
+    if len(set(found)) < len(found):
+        raise ShapeError(f"{who} got an axis of {label(x)} twice in {axes}")
+    return found
+
+
+def shifted(axes: Iterable[int]) -> tuple[int, ...]:
+    """The same axes once a new one stands before them."""
+    return tuple(axis + 1 for axis in axes)
+
+
+def replaced(shape: Shape, axis: int, *sizes: int) -> Shape:
+    """`shape` with `sizes` in place of one axis."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def broadcast(*shapes: Shape) -> Shape | None:
+    """The shape that they all stretch to, if there is one."""
+    result = max(shapes, key=len)
+    for shape in shapes:
+        if shape and shape != result:
+            pairs = list(zip(result, (1,) * (len(result) - len(shape)) + shape))
+            if any(a != b and a != 1 and b != 1 for a, b in pairs):
+                return None
+            result = tuple(b if a == 1 else a for a, b in pairs)
+    return result
+
+
+def joint_shape(who: object, *inputs: Node) -> Shape:
+    """The shape that the inputs broadcast to."""
+    shape = broadcast(*[x.type.shape for x in inputs])
+    if shape is None:
+        raise ShapeError(f"{who} cannot broadcast {listed(inputs)} to one shape")
+    return shape
+
+
+def listed(nodes: Iterable[Node]) -> str:
+    """Nodes as a message names them."""
+    return " and ".join(map(label, nodes))

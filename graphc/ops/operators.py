@@ -1,0 +1,185 @@
+"""The operators and methods of a node. Binding them here is the one knot between the layers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from graphc.errors import DTypeError, GraphError
+from graphc.ir import Constant, Node, NodeLike, label
+from graphc.ops.arithmetic import Abs, Clip, Negative
+from graphc.ops.axes import Axes
+from graphc.ops.elementwise import Elementwise, apply
+from graphc.ops.indexing import getitem
+from graphc.ops.logic import Cast
+from graphc.ops.products import Matmul
+from graphc.ops.reductions import (
+    ReduceAll,
+    ReduceAny,
+    ReduceMax,
+    ReduceMean,
+    ReduceMin,
+    ReduceProd,
+    Reducer,
+    ReduceSum,
+)
+from graphc.ops.shape import Flatten, Reshape, Squeeze, SwapAxes, Transpose
+from graphc.ops.statistics import ArgMax, ArgMin, Std, Variance, warn_if_batched_scalar
+
+_ARITHMETIC = {
+    "add": "add",
+    "sub": "subtract",
+    "mul": "multiply",
+    "truediv": "divide",
+    "floordiv": "floor_divide",
+    "mod": "mod",
+    "pow": "power",
+    "and": "bitwise_and",
+    "or": "bitwise_or",
+    "xor": "bitwise_xor",
+    "lshift": "left_shift",
+    "rshift": "right_shift",
+}
+_ORDER = {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
+_NUMBERS = (Node, int, float, list, tuple, np.ndarray, np.generic)
+
+
+class Incomparable:
+    """`a == b` of two nodes that do not broadcast.
+
+    `in` and `list.index` need only its truth. Any other use raises the error that was put off.
+    """
+
+    def __init__(self, truth: bool, error: GraphError) -> None:
+        self._truth, self._error = truth, error
+
+    def __bool__(self) -> bool:
+        return self._truth
+
+    def __repr__(self) -> str:
+        return f"<no node: {self._error.args[0]}>"
+
+    def _fail(self, *_: object, **__: object) -> NoReturn:
+        raise self._error
+
+    __getattr__ = __array__ = __getitem__ = __invert__ = _fail
+
+
+def _forward(function: str) -> Callable[[Node, NodeLike], Node]:
+    return lambda self, other: apply(function, self, other)
+
+
+def _reflected(function: str) -> Callable[[Node, NodeLike], Node]:
+    return lambda self, other: apply(function, other, self)
+
+
+def _equality(function: str) -> Callable[[Node, Any], Any]:
+    def compare(self: Node, other: Any) -> Any:
+        if not isinstance(other, _NUMBERS):
+            return NotImplemented
+        try:
+            return apply(function, self, other)
+        except GraphError as error:
+            if not isinstance(other, Node):
+                raise
+            return Incomparable((self is other) == (function == "equal"), error)
+
+    return compare
+
+
+def _truth(self: Node) -> bool:
+    function = self.op.function if isinstance(self.op, Elementwise) else None
+    if function in ("equal", "not_equal"):
+        a, b = self.inputs
+        if not any(isinstance(x, Constant) and x.literal for x in (a, b)):
+            return (a is b) == (function == "equal")
+    raise DTypeError(
+        f"{label(self)} has no value until the graph runs, so it cannot steer `if`, `and` or `or`. "
+        "Use Where(condition, a, b), or & and |"
+    )
+
+
+def _no_value(self: Node, *_: object, **__: object) -> NoReturn:
+    raise DTypeError(
+        f"{label(self)} is a node, and has no value until the graph runs. "
+        "Use run to compute it, or Stack to make one node of several"
+    )
+
+
+def _length(self: Node) -> int:
+    if not self.shape:
+        hint = ". For the number of examples, use BatchSize" if self.batched else ""
+        raise DTypeError(f"{label(self)} has no axis to count or iterate over{hint}")
+    return self.shape[0]
+
+
+def _rows(self: Node) -> Iterator[Node]:
+    return (self[index] for index in range(len(self)))
+
+
+def _no_assignment(self: Node, *_: object) -> NoReturn:
+    raise DTypeError(f"{label(self)} is immutable. Build a new node with Where or ScatterAdd")
+
+
+def _within_example(reducer: Reducer, method: str, instead: str) -> Callable[..., Node]:
+    def reduce(self: Node, axis: Axes = None, *, keepdims: bool = False) -> Node:
+        warn_if_batched_scalar(self, f"{method}()", instead)
+        return reducer(self, axis, False, keepdims=keepdims)
+
+    return reduce
+
+
+def _spread(sizes: tuple[Any, ...]) -> Any:
+    """NumPy's methods take a tuple, or its items."""
+    return sizes[0] if len(sizes) == 1 else sizes
+
+
+_METHODS: dict[str, Any] = {
+    **{f"__{name}__": _forward(function) for name, function in (_ARITHMETIC | _ORDER).items()},
+    **{f"__r{name}__": _reflected(function) for name, function in _ARITHMETIC.items()},
+    "__eq__": _equality("equal"),
+    "__ne__": _equality("not_equal"),
+    "__matmul__": Matmul,
+    "__rmatmul__": lambda self, other: Matmul(other, self),
+    "__neg__": Negative,
+    "__pos__": lambda self: self,
+    "__abs__": Abs,
+    "__invert__": lambda self: apply("invert", self),
+    "__bool__": _truth,
+    "__float__": _no_value,
+    "__int__": _no_value,
+    "__array__": _no_value,
+    "__len__": _length,
+    "__iter__": _rows,
+    "__getitem__": getitem,
+    "__setitem__": _no_assignment,
+    "__array_ufunc__": None,
+    "T": property(Transpose),
+    "mT": property(lambda self: SwapAxes(self, -1, -2)),
+    "astype": Cast,
+    "clip": Clip,
+    "flatten": Flatten,
+    "ravel": Flatten,
+    "squeeze": Squeeze,
+    "swapaxes": SwapAxes,
+    "reshape": lambda self, *shape: Reshape(self, _spread(shape)),
+    "transpose": lambda self, *axes: Transpose(self, _spread(axes) if axes else None),
+    "sum": _within_example(ReduceSum, "sum", "BatchSum"),
+    "mean": _within_example(ReduceMean, "mean", "BatchMean"),
+    "max": _within_example(ReduceMax, "max", "BatchMax"),
+    "min": _within_example(ReduceMin, "min", "BatchMin"),
+    "prod": _within_example(ReduceProd, "prod", "ReduceProd"),
+    "any": _within_example(ReduceAny, "any", "ReduceAny"),
+    "all": _within_example(ReduceAll, "all", "ReduceAll"),
+    "var": Variance,
+    "std": Std,
+    "argmax": lambda self, axis=None, *, keepdims=False: ArgMax(self, axis, keepdims=keepdims),
+    "argmin": lambda self, axis=None, *, keepdims=False: ArgMin(self, axis, keepdims=keepdims),
+}
+
+for _name, _method in _METHODS.items():
+    setattr(Node, _name, _method)
+    if _name[2:-2].removeprefix("r") in _ARITHMETIC:
+        setattr(Incomparable, _name, Incomparable._fail)
