@@ -1,5 +1,6 @@
 """The graph itself: nodes, types and traversal."""
 
+from graphc.ir import pickling  # noqa: F401 (it teaches Node to pickle)
 from graphc.ir.computation import Computation
 from graphc.ir.dtypes import DType, as_array, as_dtype, default_dtype, default_float, promote
 from graphc.ir.leaves import Constant, Leaf, NodeLike, Placeholder, Variable, as_node

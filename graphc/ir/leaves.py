@@ -48,7 +48,7 @@ class Constant(Node):
         if dtype is None and isinstance(value, list | tuple) and array.dtype == np.float64:
             array = as_array(array, default_float(), "Constant")
         super().__init__(Leaf("Constant"), (), Type(array.shape, array.dtype, None, weak), name)
-        object.__setattr__(self, "_value", _frozen(array))
+        object.__setattr__(self, "_value", frozen(array))
         object.__setattr__(self, "literal", False)
 
     @property
@@ -82,7 +82,7 @@ class Placeholder(Node):
             # A batched default is one example, which stands for all, or a whole batch.
             if not (self.batched and array.ndim and array.shape[1:] == self.shape):
                 array = _fitted(array, self.shape, what)
-        object.__setattr__(self, "default", None if array is None else _frozen(array))
+        object.__setattr__(self, "default", None if array is None else frozen(array))
 
 
 class Variable(Node):
@@ -150,7 +150,7 @@ def aligned_empty(shape: Shape, dtype: DType) -> NDArray[Any]:
     return np.ndarray(shape, dtype, memory, start)
 
 
-def _frozen(array: NDArray[Any]) -> NDArray[Any]:
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """A copy that nothing can make writable again."""
     return np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
 
