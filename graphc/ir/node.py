@@ -34,7 +34,7 @@ class Provenance(NamedTuple):
 
 
 _provenance: ContextVar[Provenance | None] = ContextVar("provenance", default=None)
-_serials = itertools.count()
+serials = itertools.count()
 
 
 class building:
@@ -80,7 +80,7 @@ class Node(Operators):
         assign(self, "type", type)
         assign(self, "name", name)
         assign(self, "provenance", _provenance.get() or Provenance(caller()))
-        assign(self, "serial", next(_serials))
+        assign(self, "serial", next(serials))
         assign(self, "memo", None)
 
     def __setattr__(self, name: str, value: object) -> None:

@@ -6,6 +6,7 @@ each finds its inputs in the pickler's memo.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
 import weakref
@@ -13,10 +14,11 @@ from typing import Any
 
 from graphc.ir.dtypes import as_dtype
 from graphc.ir.leaves import Variable, frozen
-from graphc.ir.node import Node, building
+from graphc.ir.node import Node, serials
 from graphc.ir.traversal import topological
 from graphc.ir.types import Type
 
+_LOCAL = ("__weakref__", "memo", "serial")
 _READ_ONLY = ("_value", "default")
 
 
@@ -39,29 +41,19 @@ _met = _Met()
 
 def _reduce(node: Node) -> tuple[Any, ...]:
     ancestors = _met.lists[id(node)] = _Ancestors(topological(node.inputs, _met))
-    fields = {name: getattr(node, name) for name in _own_slots(type(node)) if hasattr(node, name)}
-    # A subclass may hide its type behind an error, and so the slot itself is read.
-    kind = vars(Node)["type"].__get__(node)
-    parts = node.op, node.inputs, kind, node.name, node.provenance
-    return _restore, (ancestors, type(node), *parts, fields | getattr(node, "__dict__", {}))
+    fields = dict(getattr(node, "__dict__", {}))
+    for name, slot in _slots(type(node)).items():
+        with contextlib.suppress(AttributeError):  # An unconnected gradient has no type.
+            fields[name] = slot.__get__(node)
+    return _restore, (ancestors, type(node), fields)
 
 
-def _restore(
-    ancestors: object,
-    cls: type[Node],
-    op: Any,
-    inputs: tuple[Node, ...],
-    kind: Type,
-    name: str | None,
-    provenance: Any,
-    fields: dict[str, Any],
-) -> Node:
+def _restore(ancestors: object, cls: type[Node], fields: dict[str, Any]) -> Node:
     node = object.__new__(cls)
-    with building(provenance):
-        Node.__init__(node, op, inputs, _canonical(kind), name)
-    for field, value in fields.items():
-        is_frozen = field in _READ_ONLY and value is not None
-        object.__setattr__(node, field, frozen(value) if is_frozen else value)
+    for name, value in (fields | {"memo": None, "serial": next(serials)}).items():
+        if name in _READ_ONLY and value is not None:
+            value = frozen(value)
+        object.__setattr__(node, name, _canonical(value) if name == "type" else value)
     if isinstance(node, Variable):
         [value] = node.cell
         object.__setattr__(node, "cell", [None])
@@ -71,9 +63,13 @@ def _restore(
 
 
 @functools.cache
-def _own_slots(cls: type) -> list[str]:
-    subclasses = cls.__mro__[: cls.__mro__.index(Node)]
-    return [name for base in subclasses for name in vars(base).get("__slots__", ())]
+def _slots(cls: type) -> dict[str, Any]:
+    return {
+        name: vars(base)[name]
+        for base in cls.__mro__
+        for name in vars(base).get("__slots__", ())
+        if name not in _LOCAL
+    }
 
 
 def _canonical(kind: Type) -> Type:
