@@ -1,0 +1,165 @@
+"""Rewrites for speed of reductions, contractions and scatters. Each takes a node and `Readers`."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+from graphc.ir import Node
+from graphc.ir.dtypes import FLOAT16
+from graphc.ops.creation import positions
+from graphc.ops.elementwise import apply, cast, widened
+from graphc.ops.primitives import Contract, Reduce, ReshapeOp, ScatterOp, SliceOp, TransposeOp
+from graphc.ops.reshape import reshape
+from graphc.ops.views import broadcast_to, select, transpose
+from graphc.transforms.forms import Readers, expanded, filled, function, regrouping
+from graphc.transforms.rewriting import Rewrites
+from graphc.transforms.sums import SUMS
+
+ALGEBRA = Rewrites(SUMS)
+"""These run before contractions are ordered, and again after."""
+
+FINISHING = Rewrites()
+"""These run last, since they hide from the others what a node does."""
+
+_SMALL_TABLE = 4096
+
+
+@ALGEBRA.on(Reduce)
+def repeated_reduction(node: Node, readers: Readers) -> Node | None:
+    """Two reductions of a kind are one."""
+    outer: Any = node.op
+    (x,) = node.inputs
+    inner = x.inputs[0] if isinstance(x.op, ReshapeOp) and readers.once(x) else x
+    op = inner.op
+    if not isinstance(op, Reduce) or op.kind != outer.kind or not readers.once(inner):
+        return None
+    (source,) = inner.inputs
+    kept = [axis for axis in range(source.ndim) if axis not in op.axes]
+    axes = set(op.axes)
+    for old, new in regrouping(inner.shape, x.shape):
+        if set(new) <= set(outer.axes):
+            axes.update(kept[axis] for axis in old)
+        elif set(new) & set(outer.axes):
+            return None
+    merged = Reduce(op.kind, tuple(sorted(axes)), op.over_batch or outer.over_batch)
+    return reshape(merged(source), node.shape)
+
+
+@ALGEBRA.on(TransposeOp)
+def transposed_contraction(node: Node, readers: Readers) -> Node | None:
+    """A contraction writes its result in any order."""
+    op: Any = node.op
+    (x,) = node.inputs
+    if not isinstance(x.op, Contract) or not readers.once(x):
+        return None
+    output = tuple(x.op.output[axis] for axis in op.axes)
+    return dataclasses.replace(x.op, output=output)(*x.inputs)
+
+
+@ALGEBRA.on(SliceOp)
+def sliced_contraction(node: Node, readers: Readers) -> Node | None:
+    """Only the part of a contraction that is read is computed."""
+    op: Any = node.op
+    (x,) = node.inputs
+    if not isinstance(x.op, Contract) or not readers.once(x) or node.size == x.size:
+        return None
+    taken = dict(zip(x.op.output, op.ranges))
+    operands = (
+        select(operand, {axis: taken[label] for axis, label in enumerate(labels) if label in taken})
+        for operand, labels in zip(x.inputs, x.op.operands)
+    )
+    return x.op(*operands)
+
+
+@ALGEBRA.on("multiply", "divide", "negative")
+def scaled_scatter(node: Node, readers: Readers) -> Node | None:
+    """A factor goes into the rows of a table's gradient, and not over the whole table."""
+    for position, x in enumerate(node.inputs[: 1 if function(node) == "divide" else 2]):
+        others = [y for i, y in enumerate(node.inputs) if i != position]
+        if _is_sparse(x) and x.type == node.type and all(y.size == 1 for y in others):
+            indices, values = x.inputs
+            operands = [values if y is x else reshape(y, ()) for y in node.inputs]
+            return x.op(indices, node.op(*operands))
+    return None
+
+
+@ALGEBRA.on(Reduce)
+def summed_scatter(node: Node, readers: Readers) -> Node | None:
+    """A sum of tables, such as one for each step of a loop, is one table with all their rows."""
+    op: Any = node.op
+    (x,) = node.inputs
+    if not isinstance(x.op, ScatterOp) or op.kind != "sum" or x.op.axis in op.axes:
+        return None
+    indices, values = x.inputs
+    joined = sorted((*op.axes, x.op.axis))
+    before, after = (
+        [axis for axis in axes if axis not in joined]
+        for axes in (range(x.op.axis), range(x.op.axis, x.ndim))
+    )
+
+    def rows(y: Node) -> Node:
+        sizes = [values.shape[axis] if axis in joined else n for axis, n in enumerate(y.shape)]
+        y = transpose(broadcast_to(y, tuple(sizes)), (*before, *joined, *after))
+        groups = [*([axis] for axis in before), joined, *([axis] for axis in after)]
+        return reshape(y, (math.prod(sizes[axis] for axis in group) for group in groups))
+
+    scatter = ScatterOp(len(before), x.op.size, x.op.over_batch or op.over_batch)
+    return scatter(rows(indices), rows(values))
+
+
+@ALGEBRA.on(Reduce)
+def sum_before_reshape(node: Node, readers: Readers) -> Node | None:
+    """Lets a sum over leading axes reach a scatter."""
+    op: Any = node.op
+    (x,) = node.inputs
+    if not isinstance(x.op, ReshapeOp) or not isinstance(x.inputs[0].op, ScatterOp):
+        return None
+    leading = len(op.axes)
+    if op.axes != tuple(range(leading)) or x.shape[:leading] != x.inputs[0].shape[:leading]:
+        return None
+    return reshape(op(*x.inputs), node.shape)
+
+
+@FINISHING.on("subtract")
+def subtracted_scatter(node: Node, readers: Readers) -> Node | None:
+    """`table + scatter` can run in place, and touch only the rows that change."""
+    table, x = node.inputs
+    if not _is_sparse(x) or not readers.once(x) or _is_one_hot(x):
+        return None
+    return apply("add", table, x.op(x.inputs[0], apply("negative", x.inputs[1])))
+
+
+@FINISHING.on(ScatterOp)
+def one_hot_scatter(node: Node, readers: Readers) -> Node | None:
+    """With one index, as in a label's gradient, a scatter is a choice, which fuses."""
+    op: Any = node.op
+    if not _is_one_hot(node):
+        return None
+    index, values = node.inputs
+    chosen = apply("equal", positions(node.shape, op.axis), index)
+    return expanded(apply("where", chosen, values, filled(0, values.type)), node.type)
+
+
+@FINISHING.on(Reduce)
+def half_precision_sum(node: Node, readers: Readers) -> Node | None:
+    """float16 is too coarse to accumulate in."""
+    op: Any = node.op
+    if node.dtype != FLOAT16 or op.kind not in ("sum", "prod"):
+        return None
+    return cast(op(widened(*node.inputs)), FLOAT16)
+
+
+def _is_sparse(node: Node) -> bool:
+    """Whether the node is a scatter of numbers that is, or may be, larger than its values."""
+    if not isinstance(node.op, ScatterOp) or node.dtype.kind == "b":
+        return False
+    return node.size > node.inputs[1].size
+
+
+def _is_one_hot(node: Node) -> bool:
+    op: Any = node.op
+    if op.over_batch or node.inputs[1].shape[op.axis] != 1:
+        return False
+    return node.batched or node.size <= _SMALL_TABLE

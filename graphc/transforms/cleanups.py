@@ -1,0 +1,362 @@
+"""Rewrites of a lowered graph that change no value: not a NaN, nor the sign of a zero.
+
+They bring a graph to a normal form. Broadcasts move towards the results, where most vanish into
+implicit broadcasting; those that are left read `BatchBroadcast(Broadcast(x))`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from graphc.ir import Constant, Node
+from graphc.ops.axes import replaced
+from graphc.ops.elementwise import apply, cast
+from graphc.ops.primitives import (
+    BatchBroadcastOp,
+    BroadcastOp,
+    CheckIndex,
+    ConcatenateOp,
+    Contract,
+    Elementwise,
+    GatherOp,
+    Iota,
+    PadOp,
+    Reduce,
+    ReshapeOp,
+    ScatterOp,
+    SliceOp,
+    TransposeOp,
+    View,
+)
+from graphc.ops.reshape import reshape
+from graphc.ops.views import transpose
+from graphc.transforms.forms import (
+    aligned,
+    expanded,
+    filled,
+    function,
+    regrouping,
+    unexpanded,
+    uniform,
+)
+from graphc.transforms.rewriting import Rewrites
+
+CLEANUPS = Rewrites()
+on = CLEANUPS.on
+
+_WITHIN_EXAMPLES = (View, ReshapeOp, ConcatenateOp, Reduce, Contract, GatherOp, ScatterOp)
+
+
+@on(Elementwise, CheckIndex, Iota, *_WITHIN_EXAMPLES)
+def empty_result(node: Node) -> Node | None:
+    """There is nothing to compute."""
+    if 0 not in node.shape or (isinstance(node.op, BroadcastOp) and uniform(node) is not None):
+        return None
+    return filled(0, node.type)
+
+
+@on(Reduce, Contract, ScatterOp, PadOp)
+def empty_operand(node: Node) -> Node | None:
+    """A sum of nothing is 0, a product 1, and padding is all there is."""
+    op = node.op
+    if all(x.size for x in node.inputs):
+        return None
+    if isinstance(op, Reduce) and op.kind != "sum":
+        on_bools = node.dtype.kind == "b"
+        return filled(op.kind != "max", node.type) if op.kind == "prod" or on_bools else None
+    return filled(op.value if isinstance(op, PadOp) else 0, node.type)
+
+
+@on(Elementwise)
+def elementwise_before_broadcast(node: Node) -> Node | None:
+    """Work on repeated values is done once."""
+    operands = [unexpanded(x) for x in node.inputs]
+    if all(new is old for new, old in zip(operands, node.inputs)):
+        return None
+    return expanded(node.op(*operands), node.type)
+
+
+@on(*_WITHIN_EXAMPLES)
+def work_before_batch_broadcast(node: Node) -> Node | None:
+    """Work that is the same for every example is done once."""
+    operands = [x.inputs[0] if isinstance(x.op, BatchBroadcastOp) else x for x in node.inputs]
+    if all(new is old for new, old in zip(operands, node.inputs)):
+        return None
+    if not node.batched and not any(x.batched for x in operands):
+        return None
+    return expanded(node.op(*operands), node.type)
+
+
+@on("multiply", "divide")
+def neutral_one(node: Node) -> Node | None:
+    """`x * 1` and `x / 1` are `x`."""
+    a, b = node.inputs
+    if uniform(b) == 1:
+        return a
+    return b if function(node) == "multiply" and uniform(a) == 1 else None
+
+
+@on("add", "subtract")
+def neutral_zero(node: Node) -> Node | None:
+    """Only one of the two zeros is neutral, since `-0.0 + 0.0` is `0.0`."""
+    a, b = node.inputs
+    adds = function(node) == "add"
+
+    def is_neutral(x: Node) -> bool:
+        value = uniform(x)
+        return value == 0 and (x.dtype.kind != "f" or (math.copysign(1, value) < 0) == adds)
+
+    if is_neutral(b):
+        return a
+    return b if adds and is_neutral(a) else None
+
+
+@on("negative", "invert")
+def double_negation(node: Node) -> Node | None:
+    """`--x` and `~~x` are `x`."""
+    (x,) = node.inputs
+    return x.inputs[0] if x.op == node.op else None
+
+
+@on("add", "subtract")
+def negated_term(node: Node) -> Node | None:
+    """`a + -b` is `a - b`, and `a - -b` is `a + b`."""
+    a, b = node.inputs
+    adds = function(node) == "add"
+    if function(b) == "negative":
+        return apply("subtract" if adds else "add", a, b.inputs[0])
+    return apply("subtract", b, a.inputs[0]) if adds and function(a) == "negative" else None
+
+
+@on("multiply", "divide")
+def negated_factor(node: Node) -> Node | None:
+    """Signs move out of products, to where they cancel or become a subtraction."""
+    a, b = node.inputs
+    if function(a) == "negative":
+        return node.op(a.inputs[0], -b) if isinstance(b, Constant) else -node.op(a.inputs[0], b)
+    if function(b) == "negative":
+        return node.op(-a, b.inputs[0]) if isinstance(a, Constant) else -node.op(a, b.inputs[0])
+    return None
+
+
+@on("multiply")
+def minus_one(node: Node) -> Node | None:
+    """`x * -1` is `-x`."""
+    for x, factor in (node.inputs, node.inputs[::-1]):
+        if uniform(factor) == -1:
+            return apply("negative", x)
+    return None
+
+
+@on("multiply")
+def square(node: Node) -> Node | None:
+    """`x * x` and `x ** 2` have one form."""
+    a, b = node.inputs
+    return apply("square", a) if a is b and a.dtype.kind != "b" else None
+
+
+@on("power")
+def zeroth_power(node: Node) -> Node | None:
+    """`x ** 0` is 1, even for a NaN."""
+    return filled(1, node.type) if uniform(node.inputs[1]) == 0 else None
+
+
+@on("divide")
+def division_by_power_of_two(node: Node) -> Node | None:
+    """Its reciprocal is exact, and a product is quicker."""
+    x, divisor = node.inputs
+    value = uniform(divisor)
+    if value is None or abs(math.frexp(value)[0]) != 0.5:
+        return None
+    smallest = float(np.finfo(node.dtype).smallest_normal)
+    if not smallest <= abs(value) <= 1 / smallest:
+        return None
+    return apply("multiply", x, filled(1 / value, divisor.type))
+
+
+@on("where")
+def known_choice(node: Node) -> Node | None:
+    """The condition is a constant, is negated, or makes no difference."""
+    condition, a, b = node.inputs
+    if function(condition) == "invert":
+        return node.op(condition.inputs[0], b, a)
+    value = True if a is b else uniform(condition)
+    return None if value is None else expanded(a if value else b, node.type)
+
+
+@on("bitwise_and", "bitwise_or")
+def known_mask(node: Node) -> Node | None:
+    """`m & True`, `m | False`, `m & m` and `m | m` are `m`."""
+    for x, other in (node.inputs, node.inputs[::-1]):
+        if x is other or uniform(other) is (function(node) == "bitwise_and"):
+            return x
+    return None
+
+
+@on("cast")
+def needless_cast(node: Node) -> Node | None:
+    """A cast to the same dtype, or from one that only widened a float or a bool."""
+    (x,) = node.inputs
+    if x.dtype == node.dtype:
+        return x
+    if function(x) == "cast":
+        narrow = x.inputs[0].dtype
+        if narrow.kind in "bf" and np.can_cast(narrow, x.dtype):
+            return cast(x.inputs[0], node.dtype)
+    return None
+
+
+@on(Reduce)
+def reduction_of_one(node: Node) -> Node | None:
+    """Reducing axes of size 1 only drops them."""
+    (x,) = node.inputs
+    return reshape(x, node.shape) if x.size == node.size and x.batch == node.batch else None
+
+
+@on(Reduce)
+def batch_sum_at_source(node: Node) -> Node | None:
+    """A weight's gradient is added up as it is made, and never exists for each example."""
+    (x,) = node.inputs
+    if node.op != Reduce("sum", (), True):
+        return None
+    if isinstance(x.op, ReshapeOp | TransposeOp):
+        return x.op(node.op(*x.inputs))
+    large = x.size > sum(operand.size for operand in x.inputs if operand.batched)
+    if isinstance(x.op, ScatterOp) or (isinstance(x.op, Contract) and large):
+        return dataclasses.replace(x.op, over_batch=True)(*x.inputs)
+    return None
+
+
+@on(ReshapeOp, BroadcastOp, PadOp, SliceOp)
+def identity_view(node: Node) -> Node | None:
+    """A view of the same shape that reverses nothing is its input."""
+    (x,) = node.inputs
+    reverses = isinstance(node.op, SliceOp) and any(
+        step < 0 and size > 1 for step, size in zip(node.op.steps, node.shape)
+    )
+    return x if x.shape == node.shape and not reverses else None
+
+
+@on(ReshapeOp, BroadcastOp)
+def repeated_view(node: Node) -> Node | None:
+    """Of two reshapes, or two broadcasts, the second is enough."""
+    (x,) = node.inputs
+    return node.op(x.inputs[0]) if type(x.op) is type(node.op) else None
+
+
+@on(TransposeOp)
+def needless_transpose(node: Node) -> Node | None:
+    """Two transposes are one, and one that moves only axes of size 1 is a reshape."""
+    op: Any = node.op
+    (x,) = node.inputs
+    if isinstance(x.op, TransposeOp):
+        return transpose(x.inputs[0], (x.op.axes[axis] for axis in op.axes))
+    moved = [axis for axis in op.axes if x.shape[axis] != 1]
+    return reshape(x, node.shape) if moved == sorted(moved) else None
+
+
+@on(View, ReshapeOp)
+def view_before_broadcast(node: Node) -> Node | None:
+    """A view of a broadcast is a broadcast of a smaller view."""
+    op, (x,) = node.op, node.inputs
+    if not isinstance(x.op, BroadcastOp) or isinstance(op, PadOp | BroadcastOp):
+        return None
+    if x.inputs[0].size == 1:
+        return expanded(reshape(x.inputs[0], ()), node.type)
+    small = reshape(x.inputs[0], aligned(x.inputs[0].shape, x.ndim))
+    if isinstance(op, TransposeOp):
+        return expanded(op(small), node.type)
+    if isinstance(op, SliceOp):
+        axes = zip(small.shape, op.starts, op.steps, op.shape)
+        starts, steps, shape = zip(*((0, 1, 1) if size == 1 else rest for size, *rest in axes))
+        return expanded(SliceOp(starts, steps, shape)(small), node.type)
+    if not isinstance(op, ReshapeOp):
+        return None
+    sizes = list(node.shape)
+    for old, new in regrouping(x.shape, node.shape):
+        repeats = {small.shape[axis] == 1 for axis in old}
+        if len(repeats) > 1:
+            return None
+        for axis in new if True in repeats else ():
+            sizes[axis] = 1
+    return expanded(reshape(small, sizes), node.type)
+
+
+@on(SliceOp)
+def slice_of_slice(node: Node) -> Node | None:
+    """Two slices are one."""
+    outer: Any = node.op
+    (x,) = node.inputs
+    if not isinstance(x.op, SliceOp):
+        return None
+    starts = tuple(a + step * b for a, step, b in zip(x.op.starts, x.op.steps, outer.starts))
+    steps = tuple(a * b for a, b in zip(x.op.steps, outer.steps))
+    return SliceOp(starts, steps, node.shape)(x.inputs[0])
+
+
+@on(SliceOp)
+def slice_of_pad(node: Node) -> Node | None:
+    """A slice that reads no padding, or only padding."""
+    op: Any = node.op
+    (x,) = node.inputs
+    if not isinstance(x.op, PadOp):
+        return None
+    starts = tuple(start - before for start, (before, _) in zip(op.starts, x.op.widths))
+    spans = [
+        (*_span(*axis), size) for *axis, size in zip(starts, op.steps, op.shape, x.inputs[0].shape)
+    ]
+    if any(last < 0 or first >= size for first, last, size in spans):
+        return filled(x.op.value, node.type)
+    if all(first >= 0 and last < size for first, last, size in spans):
+        return SliceOp(starts, op.steps, op.shape)(x.inputs[0])
+    return None
+
+
+@on(SliceOp)
+def slice_of_concatenation(node: Node) -> Node | None:
+    """A slice that reads one of the pieces."""
+    op: Any = node.op
+    (x,) = node.inputs
+    if not isinstance(x.op, ConcatenateOp):
+        return None
+    axis = x.op.axis
+    start = op.starts[axis]
+    for piece in x.inputs:
+        first, last = _span(start, op.steps[axis], op.shape[axis])
+        if first >= 0 and last < piece.shape[axis]:
+            part = SliceOp(replaced(op.starts, axis, start), op.steps, op.shape)(piece)
+            return expanded(part, node.type)
+        start -= piece.shape[axis]
+    return None
+
+
+@on(PadOp)
+def pad_of_pad(node: Node) -> Node | None:
+    """Two paddings with the same value are one."""
+    op: Any = node.op
+    (x,) = node.inputs
+    if not isinstance(x.op, PadOp) or repr(float(x.op.value)) != repr(float(op.value)):
+        return None
+    if node.dtype.kind != "f" and x.op.value != op.value:
+        return None
+    widths = tuple((a + c, b + d) for (a, b), (c, d) in zip(x.op.widths, op.widths))
+    return PadOp(widths, op.value)(x.inputs[0])
+
+
+@on(ConcatenateOp)
+def needless_pieces(node: Node) -> Node | None:
+    """Empty pieces add nothing, and one piece needs no joining."""
+    pieces = [x for x in node.inputs if x.size]
+    if len(pieces) == 1:
+        return expanded(pieces[0], node.type)
+    return expanded(node.op(*pieces), node.type) if len(pieces) < len(node.inputs) else None
+
+
+def _span(start: int, step: int, size: int) -> tuple[int, int]:
+    """The lowest and the highest position that a slice reads."""
+    end = start + step * (size - 1)
+    return min(start, end), max(start, end)

@@ -1,0 +1,141 @@
+"""Sums and contractions take in the products that they read, where a new order is cheaper.
+
+That is why a per-example gradient is rarely built: `sum(outer(a, g) ** 2)` is opened to
+`sum(a * g * a * g)`, whose best order is `sum(a * a) * sum(g * g)`.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from graphc.ir import Node
+from graphc.ops.elementwise import apply
+from graphc.ops.primitives import (
+    BatchBroadcastOp,
+    BroadcastOp,
+    Contract,
+    Reduce,
+    ReshapeOp,
+    TransposeOp,
+)
+from graphc.transforms.forms import Readers, function
+from graphc.transforms.ordering import Order, node_cost, weight
+from graphc.transforms.rewriting import Rewrites
+from graphc.transforms.terms import Term
+
+CONTRACTIONS = Rewrites()
+
+# Bounds on the search from one node, which keep the whole pass linear.
+_MOST_FACTORS = 6
+_MOST_OPENED = 100
+_MOST_DEPTH = 5
+
+
+@CONTRACTIONS.on(Contract, Reduce)
+def cheapest_order(node: Node, readers: Readers) -> Node | None:
+    """Opens one factor after another for as long as the cost falls."""
+    floating = node.dtype.kind == "f"
+    if isinstance(node.op, Reduce) and not (floating and node.op.kind == "sum"):
+        return None
+    terms = first = [_without_relabelling(term) for term in Term(node).open(node) or ()]
+    while floating and (better := _improved(terms, readers)):
+        terms = better
+    if terms is first and isinstance(node.op, Reduce):
+        return None
+    return functools.reduce(functools.partial(apply, "add"), (Order(t).build() for t in terms))
+
+
+def _improved(terms: list[Term], readers: Readers) -> list[Term] | None:
+    if len(terms[0].opened) > _MOST_OPENED:
+        return None
+    current = None
+    for node in dict.fromkeys(factor.node for term in terms for factor in term.factors):
+        path = _path(node, readers)
+        trial = _opened(terms, path) if path else None
+        if trial is not None:
+            current = _net_cost(terms, readers) if current is None else current
+            if _net_cost(trial, readers) < current:
+                return trial
+    return None
+
+
+def _path(node: Node, readers: Readers, depth: int = 0) -> list[Node]:
+    """The nodes to open, from `node` down to what a better order might not have to build."""
+    op, name = node.op, function(node)
+    if isinstance(op, Contract) or (isinstance(op, Reduce) and op.kind == "sum"):
+        return [node] if readers.once(node) or inflates(node) else []
+    if isinstance(op, BroadcastOp | BatchBroadcastOp) or (name == "multiply" and inflates(node)):
+        return [node]
+    if depth == _MOST_DEPTH:
+        return []
+    if name in ("add", "subtract"):
+        return _path_through_sum(node, readers, depth)
+    if name in ("multiply", "square", "negative") or isinstance(op, TransposeOp | ReshapeOp):
+        operands = node.inputs
+    else:
+        operands = node.inputs[: name == "divide" and weight(node.inputs[1]) < weight(node)]
+    large = [x for x in operands if weight(x) == weight(node)]
+    below = [step for x in large for step in _path(x, readers, depth + 1)]
+    return [node, *below] if below else []
+
+
+def _path_through_sum(node: Node, readers: Readers, depth: int) -> list[Node]:
+    """A sum is multiplied out only if every addend is a product itself."""
+    path: list[Node] = []
+    pending = [node]
+    while pending and len(path) < _MOST_OPENED:
+        x = pending.pop()
+        if function(x) in ("add", "subtract"):
+            path.append(x)
+            pending += x.inputs
+        elif below := _path(x, readers, max(depth + 1, _MOST_DEPTH - 3)):
+            path += below
+        else:
+            return []
+    return [] if pending else path
+
+
+def inflates(node: Node) -> bool:
+    """Whether the node is larger than all of its inputs together, as an outer product is."""
+    return weight(node) > sum(map(weight, node.inputs))
+
+
+def _opened(terms: Sequence[Term], path: Sequence[Node]) -> list[Term] | None:
+    for node in path:
+        parts = [term.open(node) if term.count(node) else [term] for term in terms]
+        if not all(parts):
+            return None
+        terms = [term for part in parts for term in part or ()]
+        if len(terms) > _MOST_OPENED or any(len(t.factors) > _MOST_FACTORS for t in terms):
+            return None
+    return [_without_relabelling(term) for term in terms]
+
+
+def _without_relabelling(term: Term) -> Term:
+    """Transposes, and reshapes that only add or drop axes of size 1, cost a term nothing."""
+    while True:
+        nodes = (node for node, _ in term.factors if _relabels(node))
+        opened = next(filter(None, map(term.open, nodes)), None)
+        if opened is None:
+            return term
+        (term,) = opened
+
+
+def _relabels(node: Node) -> bool:
+    if not isinstance(node.op, ReshapeOp):
+        return isinstance(node.op, TransposeOp)
+    before, after = ([size for size in x.shape if size != 1] for x in (node.inputs[0], node))
+    return before == after
+
+
+def _net_cost(terms: Sequence[Term], readers: Readers) -> int:
+    """The terms' cost, less that of the nodes that nothing reads once the terms replace them."""
+    root, *opened = dict.fromkeys(node for term in terms for node in term.opened)
+    factors = {factor.node for term in terms for factor in term.factors}
+    dead = {root}
+    for node in opened:
+        if node not in factors and readers.only(node, dead):
+            dead.add(node)
+    additions = (len(terms) - 1) * weight(root)
+    return sum(Order(term).cost for term in terms) + additions - sum(map(node_cost, dead - {root}))

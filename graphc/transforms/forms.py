@@ -1,0 +1,110 @@
+"""How rewrites recognise and build the forms of a lowered graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from graphc.ir import Constant, Node, Shape, Type, consumers
+from graphc.ops.primitives import (
+    BatchBroadcastOp,
+    BatchToAxisOp,
+    BroadcastOp,
+    CheckIndex,
+    Elementwise,
+    ScanOp,
+)
+
+
+def function(node: Node) -> str | None:
+    """The name of the node's elementwise function, if it has one."""
+    return node.op.function if isinstance(node.op, Elementwise) else None
+
+
+def unexpanded(node: Node) -> Node:
+    """What a node repeats along axes or over the batch; else the node itself."""
+    while isinstance(node.op, BroadcastOp | BatchBroadcastOp):
+        node = node.inputs[0]
+    return node
+
+
+def uniform(node: Node) -> Any:
+    """The number that every element is known to be, or None."""
+    node = unexpanded(node)
+    return node.value.item() if isinstance(node, Constant) and node.size == 1 else None
+
+
+def combines_examples(node: Node) -> bool:
+    """Whether the node needs every example of a batch."""
+    if isinstance(node.op, ScanOp):
+        return any(map(combines_examples, node.op.body.nodes()))
+    return isinstance(node.op, BatchToAxisOp) or getattr(node.op, "over_batch", False)
+
+
+def may_raise(node: Node) -> bool:
+    """Whether the node checks an index, and so has to run even if nothing reads it."""
+    if isinstance(node.op, ScanOp):
+        return any(map(may_raise, node.op.body.nodes()))
+    return isinstance(node.op, CheckIndex)
+
+
+def expanded(x: Node, kind: Type) -> Node:
+    """`x`, repeated until it has the shape and the batch of `kind`."""
+    if x.shape != kind.shape:
+        x = BroadcastOp(kind.shape)(x)
+    if kind.batch is not None and not x.batched:
+        x = BatchBroadcastOp(kind.batch)(x)
+    return x
+
+
+def filled(value: float, kind: Type) -> Node:
+    """A node of type `kind` whose every element is `value`."""
+    return expanded(Constant(np.array(value, kind.dtype)), kind)
+
+
+def aligned(shape: Shape, rank: int) -> Shape:
+    """`shape` with the leading ones that broadcasting gives it."""
+    return (1,) * (rank - len(shape)) + shape
+
+
+def regrouping(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
+    """A reshape, as the smallest groups of old axes that become groups of new ones.
+
+    Axes of size 1 are in no group. The shapes must not be empty.
+    """
+    sources = [axis for axis in reversed(range(len(old))) if old[axis] != 1]
+    targets = [axis for axis in reversed(range(len(new))) if new[axis] != 1]
+    groups: list[tuple[list[int], list[int]]] = []
+    before = after = 1
+    while sources or targets:
+        if before == after:
+            groups.append(([], []))
+        if before <= after:
+            before *= old[sources[-1]]
+            groups[-1][0].append(sources.pop())
+        else:
+            after *= new[targets[-1]]
+            groups[-1][1].append(targets.pop())
+    return groups
+
+
+class Readers:
+    """Which nodes read each node of a graph. A root has one more reader, outside."""
+
+    def __init__(self, order: Iterable[Node], roots: Iterable[Node]) -> None:
+        self._readers = consumers(order)
+        self._roots = set(roots)
+
+    def of(self, node: Node) -> list[Node]:
+        """The readers within the graph, once for each use."""
+        return self._readers.get(node, [])
+
+    def once(self, node: Node) -> bool:
+        """Whether there is only one use of the node."""
+        return len(self.of(node)) + (node in self._roots) == 1
+
+    def only(self, node: Node, readers: set[Node]) -> bool:
+        """Whether nothing but `readers` reads the node."""
+        return node not in self._roots and readers.issuperset(self.of(node))

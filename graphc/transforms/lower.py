@@ -1,0 +1,148 @@
+"""From the user's graph to the primitives that every back end runs."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from graphc.ir import Computation, Constant, Leaf, Node, Provenance, building, topological
+from graphc.ops.elementwise import cast
+from graphc.ops.primitives import (
+    BatchBroadcastOp,
+    BatchIndexOp,
+    BatchSizeOp,
+    Elementwise,
+    ScanOp,
+    Seed,
+)
+from graphc.ops.scan import stand_in
+from graphc.transforms.cleanups import CLEANUPS
+from graphc.transforms.folding import compacted, folded
+from graphc.transforms.forms import may_raise, uniform
+from graphc.transforms.identity import constant_key, node_key, same_bits
+from graphc.transforms.loops import Loop
+from graphc.transforms.rewriting import Rewrites
+from graphc.transforms.scan_cleanups import tidy_loops
+from graphc.transforms.stabilize import stabilize
+
+_OPERANDS_READ = {BatchSizeOp: 0, BatchIndexOp: 0, BatchBroadcastOp: 1}
+"""Any further input only ties the node to its batch."""
+
+
+def lower(computation: Computation) -> Computation:
+    """The same values from primitives alone, with explicit casts and no weak types.
+
+    Equal nodes are merged and constants folded. Only the stabilisers change a value. Of a Scan
+    that does not combine examples, only results in the Scan's own batch are read.
+    """
+    return tidy_loops(Lowering().computation(_stabilized(computation)), normalize)
+
+
+def normalize(computation: Computation, rewrites: Rewrites = CLEANUPS) -> Computation:
+    """A lowered computation that has been edited, in normal form again. Bodies are left alone."""
+    return Lowering(rewrites, enters_loops=False).computation(computation)
+
+
+class Lowering:
+    """Maps nodes to their lowered form, from the leaves up, making each value once."""
+
+    def __init__(self, rewrites: Rewrites = CLEANUPS, enters_loops: bool = True) -> None:
+        self._rewrites = rewrites
+        self._enters_loops = enters_loops
+        self._done: dict[Node, Node] = {}
+        self._known: dict[Hashable, Node] = {}
+        self._raising: list[Node] = []
+
+    def computation(self, computation: Computation) -> Computation:
+        """The computation lowered, with every index check that it had."""
+        roots = self(computation.roots)[: len(computation.roots) - len(computation.checks)]
+        needed = set(topological(roots)) if self._raising else set()
+        return computation.with_roots(roots + [x for x in self._raising if x not in needed])
+
+    def __call__(self, roots: Sequence[Node]) -> list[Node]:
+        """The lowered form of each root."""
+        done = self._done
+        # A node waits on the stack until what replaces it has been lowered in its turn.
+        stack: list[tuple[Node, Node | None]] = []
+        stack.extend((node, None) for node in reversed(topological(roots, done)))
+        while stack:
+            node, replacement = stack.pop()
+            if replacement is not None:
+                done[node] = done[replacement]
+            elif node not in done:
+                result = self._step(node)
+                if result in done:
+                    done[node] = done[result]
+                else:
+                    stack.append((node, result))
+                    stack.extend((new, None) for new in reversed(topological([result], done)))
+        return [done[root] for root in roots]
+
+    def _step(self, node: Node) -> Node:
+        """A node of the same value that is lowered, or nearer to it."""
+        op = node.op
+        if isinstance(node, Constant):
+            return self._constant(node)
+        if isinstance(op, Leaf):
+            return self._accept(node)
+        source, origin, owner = node.provenance
+        with building(node.provenance if owner else Provenance(source, origin, node)):
+            # Promotion depends on weak types, so these see the inputs as they were.
+            decomposed = op.decompose(*node.inputs)
+            if decomposed is not None:
+                return decomposed
+            inputs = [self._done[x] for x in node.inputs[: _OPERANDS_READ.get(type(op))]]
+            if isinstance(op, Elementwise) and op.function != "cast":
+                dtypes = op.operand_dtypes(*node.inputs)
+                if any(x.dtype != dtype for x, dtype in zip(inputs, dtypes)):
+                    return op(*map(cast, inputs, dtypes), name=node.name)
+            elif isinstance(op, ScanOp) and self._enters_loops:
+                return self._loop(Loop.of(node, inputs), node.name)
+            return self._primitive(node, inputs)
+
+    def _primitive(self, node: Node, inputs: list[Node]) -> Node:
+        key = node_key(node.op, inputs)
+        if key in self._known:
+            return self._known[key]
+        if node.weak or list(map(id, inputs)) != list(map(id, node.inputs)):
+            node = Node(node.op, tuple(inputs), node.type._replace(weak=False), node.name)
+        simpler = folded(node)
+        if simpler is None:
+            simpler = self._rewrites.first(node)
+        if simpler is not None:
+            return simpler
+        self._known[key] = node
+        if may_raise(node):
+            self._raising.append(node)
+        return self._accept(node)
+
+    def _constant(self, node: Constant) -> Node:
+        with building(node.provenance):
+            simpler = Constant(node.value, name=node.name) if node.weak else compacted(node)
+        if simpler is not None:
+            return simpler
+        first = self._known.setdefault(constant_key(node), node)
+        assert isinstance(first, Constant)
+        return self._accept(first if first is node or same_bits(first, node) else node)
+
+    def _loop(self, loop: Loop, name: str | None) -> Node:
+        """A Scan with a lowered body. Numbers that it captures move inside, and the Seed out."""
+        numbers = {x: value for x, value in loop.captures.items() if uniform(value) is not None}
+        inputs = {x: stand_in(x.type._replace(weak=False), x.name) for x in loop.operands}
+        inner = Lowering(self._rewrites)
+        for old, new in inputs.items():
+            inner._done[old] = inner([numbers.get(old, new)])[0]
+        seed = inner._known[node_key(Seed(), ())] = inner._accept(stand_in(Seed()().type, "seed"))
+        loop.set_body(inner.computation(_stabilized(loop.body)))
+        loop.rename(inputs)
+        if seed in set(loop.body.nodes()):
+            loop.captures[seed] = self([Seed()()])[0]
+        scan = loop.build(name)
+        return self._primitive(scan, list(scan.inputs))
+
+    def _accept(self, node: Node) -> Node:
+        self._done[node] = node
+        return node
+
+
+def _stabilized(computation: Computation) -> Computation:
+    return computation.with_roots(stabilize(computation.roots))

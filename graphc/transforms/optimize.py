@@ -1,0 +1,82 @@
+"""Algebra on a lowered computation, for the back ends that generate code."""
+
+from __future__ import annotations
+
+from graphc.ir import Computation, Node, topological
+from graphc.ops.primitives import ScanOp
+from graphc.transforms.algebra import ALGEBRA, FINISHING
+from graphc.transforms.contractions import CONTRACTIONS
+from graphc.transforms.forms import Readers, may_raise
+from graphc.transforms.loops import Loop
+from graphc.transforms.lower import normalize
+from graphc.transforms.rewriting import Rewrites
+from graphc.transforms.scan_cleanups import redirected, tidy_loops
+from graphc.transforms.scan_motion import move_out_of_loops
+
+_MOST_ROUNDS = 8
+"""Each round may open the way for more rewrites. A limit keeps the time linear."""
+
+
+def optimize(lowered: Computation) -> Computation:
+    """The same values, up to the order of sums and products, with less work. Still lowered.
+
+    Afterwards, in Scan bodies too, every Contract has two operands of float32 or float64, and sums
+    over a label or over the batch. No label has size 1, and each occurs in at least two of the
+    operands and the output. No Reduce adds or multiplies in float16.
+    """
+    moved = move_out_of_loops(lowered)
+    return _simplified(moved if moved is lowered else tidy_loops(moved, normalize))
+
+
+def _simplified(computation: Computation) -> Computation:
+    computation = _exhausted(computation, ALGEBRA)
+    ordered = rewritten(computation, CONTRACTIONS)
+    # These may leave a contraction with an axis of size 1, so the contractions get the last word.
+    merged = _exhausted(ordered, ALGEBRA)
+    if merged is not ordered:
+        merged = rewritten(merged, CONTRACTIONS)
+    return rewritten(merged, _LAST)
+
+
+def _exhausted(computation: Computation, rewrites: Rewrites) -> Computation:
+    for _ in range(_MOST_ROUNDS):
+        before, computation = computation, rewritten(computation, rewrites)
+        if computation is before:
+            break
+    return computation
+
+
+def rewritten(computation: Computation, rewrites: Rewrites) -> Computation:
+    """One round of rewrites, from the results to the leaves; the same object if none applies.
+
+    In that direction a node that its readers have taken in is dead before it is reached.
+    """
+    order = computation.nodes()
+    readers = Readers(order, computation.roots)
+    checks = list(filter(may_raise, order))
+    old = set(order)
+    live = {*computation.roots, *checks}
+    replacements: dict[Node, Node] = {}
+    for node in reversed(order):
+        if node not in live:
+            continue
+        better = rewrites.first(node, readers)
+        if better is None:
+            live.update(node.inputs)
+        else:
+            replacements[node] = better
+            live.add(better)
+            live.update(x for new in topological([better], old) for x in new.inputs)
+    if not replacements:
+        return computation
+    return normalize(computation.with_roots(redirected(computation.roots + checks, replacements)))
+
+
+_LAST = Rewrites(FINISHING)
+
+
+@_LAST.on(ScanOp)
+def _simplified_body(node: Node, readers: Readers) -> Node:
+    loop = Loop.of(node)
+    loop.set_body(_simplified(loop.body))
+    return loop.build(node.name)

@@ -1,0 +1,208 @@
+"""`Scan`: a loop whose graph does not grow with its length."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from graphc.errors import BatchError, DTypeError, GraphError, ShapeError
+from graphc.ir import (
+    Node,
+    Placeholder,
+    Type,
+    Variable,
+    as_node,
+    describe_batch,
+    label,
+    outputs_of,
+    promote,
+    rebuild,
+    topological,
+)
+from graphc.ops import Cast
+from graphc.ops.primitives import Iota
+from graphc.ops.scan import stand_in, stepping
+from graphc.transforms import scan_rules  # noqa: F401 (it registers the derivative)
+from graphc.transforms.forms import expanded
+from graphc.transforms.loops import Loop
+
+__all__ = ["Scan"]
+
+
+def Scan(
+    step: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    *,
+    name: str | None = None,
+) -> tuple[Any, Any]:
+    """Runs `carry, y = step(carry, x)` for each `x` along the first example axis of `xs`.
+
+    Returns the last carry and the stacked `y`s. `step` is called once, on nodes, and may use nodes
+    from outside. `init`, `xs` and `y` may be nested tuples, or None. Without `xs`, give `length`.
+    With `reverse` the steps run from last to first, and each `y` stays at its `x`'s position.
+
+    A carry keeps its shape and dtype, except that a Python number adapts to the step. An unbatched
+    one becomes batched if the step makes it so.
+    """
+    if not callable(step):
+        raise GraphError(f"Scan needs a function step(carry, x) first, but got {step!r:.60}")
+    initial, sequences = _leaves(init), _leaves(xs)
+    loop = Loop(_length(sequences, length), bool(reverse))
+    position = loop.add_sequence(Iota(loop.length)())
+    carry = _filled(init, map(loop.add_carry, initial))
+    x = _filled(xs, map(loop.add_sequence, sequences))
+    with stepping(position):
+        result = step(carry, x)
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise GraphError(
+            f"Scan's step must return (new_carry, y), but returned {result!r:.80}. "
+            "If there is nothing to stack, return (new_carry, None)"
+        )
+    new_carry, y = result
+    if _form(new_carry) != _form(init):
+        raise ShapeError(
+            f"Scan's init has the form {_form(init)}, but the new carry has {_form(new_carry)}"
+        )
+    loop.nexts = dict(zip(loop.carries, _leaves(new_carry)))
+    loop.ys = _leaves(y)
+    _capture(loop, _Older(position))
+    _settle_carries(loop)
+    loop.drop_unread()
+    results = iter(outputs_of(loop.build(name)))
+    return _filled(init, results), _filled(y, results)
+
+
+def _length(sequences: Sequence[Node], length: int | None) -> int:
+    if length is not None:
+        if not hasattr(length, "__index__") or operator.index(length) < 0:
+            raise ShapeError(f"Scan's length must be a whole number, 0 or more, not {length!r:.60}")
+        length, known = operator.index(length), "the length given"
+    for x in sequences:
+        if not x.shape:
+            hint = ". The batch axis is not an axis of the example" if x.batched else ""
+            raise ShapeError(
+                f"Scan steps along the first axis of xs, but {label(x)} has none{hint}"
+            )
+        if length is None:
+            length, known = x.shape[0], f"as in {label(x)}"
+        elif x.shape[0] != length:
+            raise ShapeError(f"Scan needs {length} steps ({known}), but got {label(x)}")
+    if length is None:
+        raise ShapeError("Scan needs xs or a length")
+    return length
+
+
+class _Older:
+    """The values that were built before a node."""
+
+    def __init__(self, node: Node) -> None:
+        self.serial = node.serial
+
+    def __contains__(self, node: Any) -> bool:
+        return node.serial < self.serial and not node.type.parts
+
+
+def _capture(loop: Loop, older: _Older) -> None:
+    """Closes the body: what the step did not build, and any state that it did, is captured."""
+    roots, own = loop.body.roots, loop.operands
+    read = [*roots, *(x for node in topological(roots, older) for x in node.inputs)]
+    outside = [
+        node
+        for node in dict.fromkeys(read)
+        if node in older or (isinstance(node, Placeholder | Variable) and node not in own)
+    ]
+    loop.substitute({node: loop.add_capture(node) for node in outside})
+
+
+def _settle_carries(loop: Loop) -> None:
+    """Gives each carry the batch, and a number the dtype, that the step gives it."""
+    body, initial = loop.body, list(loop.carries.values())
+    carries = list(loop.carries)
+    while True:
+        types = [
+            _joined(x, first, loop.nexts[x], number)
+            for number, (x, first) in enumerate(loop.carries.items())
+        ]
+        if types == [x.type for x in loop.carries]:
+            break
+        inputs = [stand_in(kind, "carry") for kind in types]
+        loop.carries = dict(zip(inputs, initial))
+        loop.set_body(body.with_roots(rebuild(body.roots, replacements=dict(zip(carries, inputs)))))
+
+    for number, (x, first) in enumerate(loop.carries.items()):
+        new = loop.nexts[x]
+        if new.dtype != x.dtype and not (new.weak and promote(x, new) == x.dtype):
+            raise DTypeError(
+                f"Scan's carry {number} starts as {first.dtype}, but the step makes it {new.dtype}"
+                f". Give init the dtype {new.dtype}, or cast the new carry"
+            )
+        loop.carries[x], loop.nexts[x] = _converted(first, x.type), _converted(new, x.type)
+
+
+def _joined(carry: Node, first: Node, new: Node, number: int) -> Type:
+    """The type that holds both a carry and its next value."""
+    if new.shape != carry.shape:
+        raise ShapeError(
+            f"Scan's carry {number} starts with the shape {carry.shape}, but the step makes it "
+            f"{new.shape}. A carry keeps its shape: give init the shape that the step returns"
+        )
+    if carry.batch is not None and new.batch not in (None, carry.batch):
+        raise BatchError(
+            f"Scan's carry {number} is in {describe_batch(carry.batch)}, "
+            f"but the step moves it to {describe_batch(new.batch or True)}"
+        )
+    batch = carry.batch or new.batch
+    dtype = promote(carry, new) if first.weak else carry.dtype
+    return Type(carry.shape, dtype, batch, carry.weak and new.weak and batch is None)
+
+
+def _converted(x: Node, kind: Type) -> Node:
+    return expanded(x if x.dtype == kind.dtype else Cast(x, kind.dtype), kind)
+
+
+def _children(value: Any) -> list[Any] | None:
+    """The items of a nesting, or None for a leaf. A list of numbers is an array."""
+    if isinstance(value, dict):
+        return [value[key] for key in sorted(value, key=repr)]
+    if isinstance(value, tuple):
+        return list(value)
+    if isinstance(value, list) and any(
+        isinstance(item, Node) or (not isinstance(item, tuple) and _children(item))
+        for item in value
+    ):
+        return value
+    return [] if value is None else None
+
+
+def _leaves(value: Any) -> list[Node]:
+    children = _children(value)
+    if children is None:
+        return [as_node(value)]
+    return [leaf for child in children for leaf in _leaves(child)]
+
+
+def _filled(like: Any, leaves: Iterator[Node]) -> Any:
+    """The nesting of `like` around the next of the leaves."""
+    children = _children(like)
+    if children is None:
+        return next(leaves)
+    items = [_filled(child, leaves) for child in children]
+    if isinstance(like, dict):
+        values = dict(zip(sorted(like, key=repr), items))
+        return {key: values[key] for key in like}
+    if hasattr(like, "_fields"):
+        return type(like)(*items)
+    return None if like is None else type(like)(items)
+
+
+def _form(value: Any) -> str:
+    """A nesting in words, such as `(node, (node, node))`."""
+    children = _children(value)
+    if children is None or value is None:
+        return "None" if value is None else "node"
+    keys = f"{sorted(value, key=repr)}: " if isinstance(value, dict) else ""
+    return f"({keys}{', '.join(map(_form, children))})"

@@ -1,0 +1,221 @@
+"""Scan's derivative, which is a Scan the other way, and its rule for vectorising."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphc.ir import Batch, Leaf, Node, Type, outputs_of, topological
+from graphc.ops import BatchSum
+from graphc.ops.primitives import (
+    AxisToBatchOp,
+    Contract,
+    Elementwise,
+    HostOp,
+    Reduce,
+    ScanOp,
+)
+from graphc.ops.scan import stand_in
+from graphc.ops.views import broadcast_to, transpose
+from graphc.transforms import backward
+from graphc.transforms.forms import combines_examples, filled
+from graphc.transforms.loops import Loop, dependents
+from graphc.transforms.stabilize import stabilize
+from graphc.transforms.vectorize import vectorize, vectorize_rule
+
+_CHEAP = {
+    "add", "subtract", "multiply", "negative", "square", "abs", "sign", "maximum", "minimum",
+    "equal", "not_equal", "greater", "greater_equal", "less", "less_equal", "isnan", "isfinite",
+    "bitwise_and", "bitwise_or", "invert", "where", "cast",
+}  # fmt: skip
+"""The functions that are quicker to compute again than to save and read back."""
+
+
+@backward.derivative_rule.register
+def _derivative(
+    op: ScanOp,
+    grads: Sequence[Node | None],
+    node: Node,
+    wanted: Sequence[int],
+    per_example: Batch | None,
+) -> list[Node | None]:
+    """Gradients stay per example inside the loop, so that it combines examples only if it did."""
+    forward = Loop.of(node)
+    forward.set_body(op.body.with_roots(stabilize(op.body.roots)))
+    inputs = [op.body.inputs[position] for position in wanted]
+    if per_example is not None or _crosses_batches(node):
+        return _reversed(forward, grads, inputs, per_example)
+
+    # What each batch's results pass back, and the unbatched ones, adds up only after a BatchSum.
+    batches = dict.fromkeys(grad.batch for grad in grads if grad is not None)
+    totals: list[Node | None] = [None] * len(inputs)
+    for batch in batches:
+        own = [grad if grad is not None and grad.batch == batch else None for grad in grads]
+        for position, part in enumerate(_reversed(forward, own, inputs, batch)):
+            if part is not None:
+                part = part if part.batch == inputs[position].batch else BatchSum(part)
+                total = totals[position]
+                totals[position] = part if total is None else total + part
+    return totals
+
+
+def _crosses_batches(node: Node) -> bool:
+    if isinstance(node.op, ScanOp):
+        return any(map(_crosses_batches, node.op.body.nodes()))
+    return combines_examples(node) or isinstance(node.op, AxisToBatchOp)
+
+
+def _reversed(
+    forward: Loop, grads: Sequence[Node | None], inputs: Sequence[Node], batch: Batch | None
+) -> list[Node | None]:
+    """The gradient for each of the body's `inputs`, per example of `batch` if there is one."""
+
+    def gradient_type(x: Node) -> Type:
+        return Type(x.shape, backward.gradient_dtype(x.dtype), batch or x.batch)
+
+    def zeros(x: Node) -> Node:
+        return filled(0, gradient_type(x))
+
+    loop = Loop(forward.length, not forward.reverse)
+    active = _active_carries(forward, inputs)
+    lasts = dict(zip(forward.carries, grads))
+    seeds = [
+        (y, loop.add_sequence(grad))
+        for y, grad in zip(forward.ys, grads[len(lasts) :])
+        if grad is not None
+    ]
+    others = [x for x in inputs if x not in forward.carries]
+
+    # A carry has a gradient if its last value has one, or if a later step passes one back.
+    cotangents: dict[Node, Node] = {}
+    reached = [carry for carry in active if lasts[carry] is not None]
+    while True:
+        for carry in reached:
+            last = lasts[carry]
+            cotangents[carry] = loop.add_carry(zeros(carry) if last is None else last)
+            seeds.append((forward.nexts[carry], cotangents[carry]))
+        outputs, given = [y for y, _ in seeds], [seed for _, seed in seeds]
+        step = dict(
+            zip(active + others, backward.backpropagate(outputs, given, active + others, batch))
+        )
+        reached = [carry for carry in active if carry not in cotangents and step[carry] is not None]
+        if not reached:
+            break
+
+    sources = dict(cotangents)
+    for carry, cotangent in cotangents.items():
+        grad = step[carry]
+        loop.nexts[cotangent] = zeros(carry) if grad is None else grad
+    stacked = []
+    for x in others:
+        if (grad := step[x]) is None:
+            continue
+        if x in forward.sequences:
+            stacked.append(x)
+            loop.ys.append(grad)
+        else:
+            sources[x] = loop.add_carry(zeros(x))
+            loop.nexts[sources[x]] = sources[x] + grad
+    _supply_forward_values(loop, forward)
+    results = dict(zip([*sources, *stacked], outputs_of(loop.build())))
+    return [results.get(x) for x in inputs]
+
+
+def _active_carries(loop: Loop, inputs: Sequence[Node]) -> list[Node]:
+    """The carries through which a gradient can pass to `inputs`."""
+    active = set(inputs)
+    while True:
+        reached = backward.dependents(list(loop.nexts.values()), list(active))
+        more = {x for x, new in loop.nexts.items() if new in reached and x.dtype != bool} - active
+        if not more:
+            return [carry for carry in loop.carries if carry in active]
+        active |= more
+
+
+def _supply_forward_values(loop: Loop, forward: Loop) -> None:
+    """Gives the backward `loop` what it reads of the forward pass.
+
+    The carries and the costly values are the ys of a sibling of the forward Scan. Lowering merges
+    the two, and to higher derivatives the sibling is a Scan like any other.
+    """
+    order = loop.body.nodes()
+    varying = dependents(order, forward.carries | forward.sequences)
+    backwards = dependents(order, loop.operands)
+    read = {x for node in order if node in backwards for x in node.inputs} - backwards
+    for node in reversed(order):
+        # Save what a broadcast or a window is made from, and the parts of several results.
+        if node in read and node.size > sum(x.size for x in node.inputs) and _is_cheap(node):
+            read.remove(node)
+            read.update(node.inputs)
+
+    at_hand = {node for node in order if node not in varying or isinstance(node.op, Leaf)}
+    residuals = []
+    for node in order:
+        if node in at_hand or node in backwards:
+            continue
+        if at_hand.issuperset(node.inputs) and _is_cheap(node):
+            at_hand.add(node)
+        elif node in read and not node.type.parts:
+            at_hand.add(node)
+            residuals.append(node)
+
+    needed = set(topological(loop.body.roots, set(residuals)))
+    sibling = forward.copy()
+    sibling.ys = [carry for carry in forward.carries if carry in needed] + residuals
+    saved = outputs_of(sibling.build())[len(sibling.carries) :]
+    steps = {y: stand_in(y.type, "saved") for y in sibling.ys}
+    loop.substitute(steps)
+    loop.sequences |= forward.sequences | dict(zip(steps.values(), saved))
+    loop.captures |= forward.captures
+    loop.drop_unread()
+
+
+def _is_cheap(node: Node) -> bool:
+    """Whether the node only moves elements, or does a little arithmetic on each."""
+    op = node.op
+    if isinstance(op, Leaf):
+        return True
+    simpler = op.decompose(*node.inputs)
+    if simpler is not None:
+        return all(map(_is_cheap, topological([simpler], set(node.inputs))))
+    if isinstance(op, Elementwise):
+        return op.function in _CHEAP
+    return not isinstance(op, Contract | Reduce | HostOp | ScanOp)
+
+
+@vectorize_rule.register
+def _vectorized(
+    op: ScanOp, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]
+) -> list[Node]:
+    """The same loop with a mapped body. Carries that no mapped value reaches stay as they are."""
+    loop = Loop.of(node, inputs)
+    size = next(x.shape[0] for x, has in zip(inputs, mapped) if has)
+    given = {x for x, has in zip(op.body.inputs, mapped) if has}
+    order, sources = op.body.nodes(), set(given)
+    while True:
+        reached = dependents(order, sources)
+        more = {carry for carry, new in loop.nexts.items() if new in reached} - sources
+        if not more:
+            break
+        sources |= more
+
+    for x in sources:
+        if x in loop.sequences:
+            loop.sequences[x] = _swapped(loop.sequences[x])
+        elif x not in given:
+            loop.carries[x] = broadcast_to(loop.carries[x], (size, *x.shape))
+    wider = {x: stand_in(x.type.with_shape((size, *x.shape)), x.name) for x in sources}
+    reached.update(loop.nexts[carry] for carry in loop.carries if carry in sources)
+    widens = [carry in sources for carry in loop.carries] + [y in reached for y in loop.ys]
+    steps = zip(op.body.outputs, vectorize(op.body.outputs, wider, size), widens)
+    loop.set_body(op.body.with_roots([wide if has else old for old, wide, has in steps]))
+    loop.rename(wider)
+    return [
+        (_swapped(result) if position >= op.carries else result)
+        if widens[position]
+        else broadcast_to(result, (size, *result.shape))
+        for position, result in enumerate(outputs_of(loop.build(node.name)))
+    ]
+
+
+def _swapped(x: Node) -> Node:
+    return transpose(x, (1, 0, *range(2, x.ndim)))
