@@ -45,6 +45,13 @@ def _share(g: Node, y: Node, own: Node, other: Node) -> Node:
     return g * apply("sigmoid", own - Where(y == -math.inf, 0, other))
 
 
+def _over_squared_radius(own: Node, other: Node) -> Node:
+    """`own / (own**2 + other**2)`, scaled so that the squares stay in range."""
+    scale = abs(own) + abs(other)
+    own, other = own / scale, other / scale
+    return own / (own * own + other * other) / scale
+
+
 def _special(xp: Any) -> Any:
     return importlib.import_module("scipy.special" if xp is np else "cupyx.scipy.special")
 
@@ -75,8 +82,8 @@ define("arctan", "Arctan", lambda g, y, x: g / (1 + x * x))
 define(
     "arctan2",
     "Arctan2",
-    lambda g, y, a, b: g / (a * a + b * b) * b,
-    lambda g, y, a, b: -(g / (a * a + b * b) * a),
+    lambda g, y, a, b: g * _over_squared_radius(b, a),
+    lambda g, y, a, b: -(g * _over_squared_radius(a, b)),
 )
 define("sinh", "Sinh", lambda g, y, x: g * Cosh(x))
 define("cosh", "Cosh", lambda g, y, x: g * Sinh(x))
