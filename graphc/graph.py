@@ -4,6 +4,7 @@ from graphc.backends import available as backends
 from graphc.errors import *
 from graphc.ir import Constant, Node, Placeholder, Variable, default_dtype
 from graphc.ops import *
+from graphc.show import *
 
 __all__ = [
     "Abs",
@@ -129,4 +130,10 @@ __all__ = [
     "ZerosLike",
     "backends",
     "default_dtype",
+    "draw",
+    "listing",
+    "placeholders",
+    "replace",
+    "to_networkx",
+    "variables",
 ]

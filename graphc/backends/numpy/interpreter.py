@@ -54,14 +54,15 @@ class Interpreter:
                 values[node] = node.value[None]
                 continue
             operands = [values[operand] for operand in node.inputs]
-            values[node] = self._apply(node, operands, sizes, watch)
+            values[node] = self.apply(node, operands, sizes, watch)
             if watch:
                 watch(node, operands, values[node])
             for operand in finished:
                 del values[operand]
         return [values[root] for root in self.computation.roots]
 
-    def _apply(self, node: Node, operands: list[Array], sizes: Sizes, watch: Watch | None) -> Array:
+    def apply(self, node: Node, operands: list[Array], sizes: Sizes, watch: Watch | None) -> Array:
+        """The value of one node that is not a leaf."""
         op = node.op
         if isinstance(op, BatchSizeOp):
             return np.array([sizes[op.batch]], node.dtype)

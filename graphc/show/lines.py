@@ -1,0 +1,93 @@
+"""Cuts an expression into short statements, so that what is shared is written once."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from graphc.ir import topological
+from graphc.show.code import Code, binary, code_of, index, symbol
+
+_LONGEST = 16
+"""The most operations that a part has before it gets a line of its own."""
+
+_OPERATIONS = {"call", "method", "binary", "real", "unary", "index"}
+_NEVER_NAMED = {"keyword", "tuple", "list"}
+
+
+class Line(NamedTuple):
+    """`target = value`, or `for target in value:`. The last line of a formula has no target."""
+
+    target: Code | None
+    value: Code
+    depth: int = 0
+    is_loop: bool = False
+
+
+class Lines:
+    """Statements in order. A part that is used twice is repeated if it has at most `repeat` steps.
+
+    The parts in `always` get a line, under the name that they map to.
+    """
+
+    def __init__(self, repeat: int, always: Mapping[Code, str]) -> None:
+        self.lines: list[Line] = []
+        self._repeat = repeat
+        self._always = always
+
+    def add(
+        self, roots: Sequence[Code], depth: int = 0, aliases: Mapping[Code, Code] | None = None
+    ) -> list[Code]:
+        """Writes the lines that the roots need, and gives the roots in terms of those."""
+        short = dict(aliases or {})
+        sizes = dict.fromkeys(short, 0)
+        order = topological(roots, short)
+        uses = Counter([*roots, *(x for code in order for x in code.inputs)])
+        last = set(roots)
+        for code in order:
+            inputs = [short[x] for x in code.inputs]
+            size = (code.kind in _OPERATIONS) + sum(sizes[x] for x in code.inputs)
+            if code.loop is not None:
+                self._add_loop(code, inputs, depth)
+                short[code], sizes[code] = code, 0
+            elif code.kind == "result":
+                short[code], sizes[code] = inputs[1], 0
+            elif code in self._always or self._is_long(code, size, uses[code], code in last):
+                name = self._always.get(code, "")
+                short[code], sizes[code] = self._assign(code.with_inputs(inputs), depth, name), 0
+            else:
+                short[code], sizes[code] = code.with_inputs(inputs), size
+        return [short[root] for root in roots]
+
+    def _is_long(self, code: Code, size: int, uses: int, is_root: bool) -> bool:
+        if code.kind in _NEVER_NAMED:
+            return False
+        return size > self._repeat if uses > 1 else size > _LONGEST and not is_root
+
+    def _assign(self, value: Code, depth: int, name: str = "") -> Code:
+        target = symbol(name, value.ndim)
+        self.lines.append(Line(target, value, depth))
+        return target
+
+    def _add_loop(self, code: Code, inputs: Sequence[Code], depth: int) -> None:
+        loop = code.loop
+        assert loop is not None
+        aliases = {
+            capture: self._assign(value, depth) if value.inputs else value
+            for capture, value in zip(loop.captures, inputs[len(loop.carries) :])
+        }
+        self.lines += [Line(carry, value, depth) for carry, value in zip(loop.carries, inputs)]
+        self.lines += [Line(ys, binary([None], "*", loop.length), depth) for ys in loop.lists]
+        self.lines.append(Line(loop.counter, loop.steps, depth, is_loop=True))
+        values = self.add([*loop.ys, *loop.next_carries], depth + 1, aliases)
+        for ys, value in zip(loop.lists, values):
+            self.lines.append(Line(index(ys, [loop.counter]), value, depth + 1))
+        if loop.carries:
+            self.lines.append(
+                Line(_packed(loop.carries), _packed(values[len(loop.ys) :]), depth + 1)
+            )
+
+
+def _packed(items: Sequence[Code]) -> Code:
+    return items[0] if len(items) == 1 else code_of(tuple(items))
