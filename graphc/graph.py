@@ -4,7 +4,12 @@ from graphc.backends import available as backends
 from graphc.errors import *
 from graphc.ir import Constant, Node, Placeholder, Variable, default_dtype
 from graphc.ops import *
+from graphc.runtime import Program, batches, compile, run, run_chunks
 from graphc.show import *
+from graphc.transforms.custom_gradient import custom_gradient
+from graphc.transforms.grad import Grad
+from graphc.transforms.jacobian import Hessian, Jacobian, Jvp
+from graphc.transforms.scan import Scan
 
 __all__ = [
     "Abs",
@@ -53,11 +58,15 @@ __all__ = [
     "FormatError",
     "Full",
     "Gather",
+    "Grad",
     "GraphError",
     "Greater",
     "GreaterEqual",
+    "Hessian",
     "IsFinite",
     "IsNan",
+    "Jacobian",
+    "Jvp",
     "Less",
     "LessEqual",
     "Log",
@@ -87,6 +96,7 @@ __all__ = [
     "Placeholder",
     "Polygamma",
     "Power",
+    "Program",
     "ReLU",
     "ReduceAll",
     "ReduceAny",
@@ -97,6 +107,7 @@ __all__ = [
     "ReduceSum",
     "Reshape",
     "Round",
+    "Scan",
     "ScatterAdd",
     "ShapeError",
     "Sigmoid",
@@ -129,11 +140,16 @@ __all__ = [
     "Where",
     "ZerosLike",
     "backends",
+    "batches",
+    "compile",
+    "custom_gradient",
     "default_dtype",
     "draw",
     "listing",
     "placeholders",
     "replace",
+    "run",
+    "run_chunks",
     "to_networkx",
     "variables",
 ]
