@@ -39,6 +39,7 @@ __all__ = [
     "Constant",
     "Cos",
     "Cosh",
+    "CumSum",
     "DTypeError",
     "Diagonal",
     "Difference",

@@ -7,6 +7,7 @@ from graphc.ops.activations import *
 from graphc.ops.arithmetic import *
 from graphc.ops.batch import *
 from graphc.ops.creation import *
+from graphc.ops.cumulative import *
 from graphc.ops.einsum import *
 from graphc.ops.functions import *
 from graphc.ops.gather import *
