@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -95,7 +96,7 @@ class Readers:
 
     def __init__(self, order: Iterable[Node], roots: Iterable[Node]) -> None:
         self._readers = consumers(order)
-        self._roots = set(roots)
+        self._roots = Counter(roots)
 
     def of(self, node: Node) -> list[Node]:
         """The readers within the graph, once for each use."""
@@ -103,7 +104,7 @@ class Readers:
 
     def once(self, node: Node) -> bool:
         """Whether there is only one use of the node."""
-        return len(self.of(node)) + (node in self._roots) == 1
+        return len(self.of(node)) + self._roots[node] == 1
 
     def only(self, node: Node, readers: set[Node]) -> bool:
         """Whether nothing but `readers` reads the node."""

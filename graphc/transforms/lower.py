@@ -85,7 +85,7 @@ class Lowering:
         if isinstance(op, Leaf):
             return self._accept(node)
         source, origin, owner = node.provenance
-        with building(node.provenance if owner else Provenance(source, origin, node)):
+        with building(Provenance(source, origin, node if owner is None else owner)):
             # Promotion depends on weak types, so these see the inputs as they were.
             decomposed = op.decompose(*node.inputs)
             if decomposed is not None:

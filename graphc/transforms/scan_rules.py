@@ -17,9 +17,9 @@ from graphc.ops.primitives import (
 from graphc.ops.scan import stand_in
 from graphc.ops.views import broadcast_to, transpose
 from graphc.transforms import backward
+from graphc.transforms.cotangents import gradient_dtype
 from graphc.transforms.forms import combines_examples, filled
 from graphc.transforms.loops import Loop, dependents
-from graphc.transforms.stabilize import stabilize
 from graphc.transforms.vectorize import vectorize, vectorize_rule
 
 _CHEAP = {
@@ -40,7 +40,6 @@ def _derivative(
 ) -> list[Node | None]:
     """Gradients stay per example inside the loop, so that it combines examples only if it did."""
     forward = Loop.of(node)
-    forward.set_body(op.body.with_roots(stabilize(op.body.roots)))
     inputs = [op.body.inputs[position] for position in wanted]
     if per_example is not None or _crosses_batches(node):
         return _reversed(forward, grads, inputs, per_example)
@@ -70,7 +69,7 @@ def _reversed(
     """The gradient for each of the body's `inputs`, per example of `batch` if there is one."""
 
     def gradient_type(x: Node) -> Type:
-        return Type(x.shape, backward.gradient_dtype(x.dtype), batch or x.batch)
+        return Type(x.shape, gradient_dtype(x.dtype), batch or x.batch)
 
     def zeros(x: Node) -> Node:
         return filled(0, gradient_type(x))
