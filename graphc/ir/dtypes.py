@@ -101,7 +101,8 @@ def as_array(
     except ValueError as error:
         raise ragged(f"{what} got rows of different lengths ({error})", source) from None
     except TypeError as error:
-        raise DTypeError(f"{what} cannot take a {type(value).__name__}: {error}", source) from None
+        reason = error.args[0] if isinstance(error, GraphError) else error
+        raise DTypeError(f"{what} cannot take a {type(value).__name__}: {reason}", source) from None
     if array.dtype.kind == "O":
         array = _from_objects(array, dtype, what, source)
     if array.dtype.kind not in "biuf":

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphc.errors import ShapeError
+from graphc.errors import GraphError, ShapeError
 from graphc.ir import DType, Node, NodeLike, Op, Type, as_node, label
 from graphc.ops.axes import joint_shape
 from graphc.ops.elementwise import aligned, apply, define
@@ -121,10 +121,14 @@ def _range(dtype: DType) -> tuple[float, float]:
     return (-math.inf, math.inf) if dtype.kind == "f" else (False, True)
 
 
-def Sum(a: NodeLike, b: NodeLike, *more: NodeLike, name: str | None = None) -> Node:
+def Sum(*operands: NodeLike, name: str | None = None) -> Node:
     """`a + b + ...`. To add up the elements of one node, use `ReduceSum`."""
-    *first, last = b, *more
-    return apply("add", functools.reduce(Sum, first, a), last, name=name)
+    if len(operands) < 2:
+        raise GraphError(
+            "Sum adds two or more operands, as in Sum(a, b). "
+            "To add up the elements of one node, use ReduceSum"
+        )
+    return apply("add", functools.reduce(Sum, operands[:-1]), operands[-1], name=name)
 
 
 def MultiplyByScalar(x: NodeLike, scalar: NodeLike, *, name: str | None = None) -> Node:

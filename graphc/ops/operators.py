@@ -128,6 +128,7 @@ def _within_example(reducer: Reducer, method: str, instead: str) -> Callable[...
         warn_if_batched_scalar(self, f"{method}()", instead)
         return reducer(self, axis, False, keepdims=keepdims)
 
+    reduce.__name__ = reduce.__qualname__ = method
     return reduce
 
 

@@ -57,7 +57,9 @@ class Contract(Op):
             return "a" * batched + "".join(letters[index] for index in labels)
 
         terms = [term(labels, x.batched) for labels, x in zip(self.operands, node.inputs)]
-        dtype = np.float32 if node.dtype == np.float16 else node.dtype
+        dtype = node.dtype
+        if dtype.kind == "f":  # A sum over the batch may be very long.
+            dtype = np.promote_types(dtype, np.float64 if self.over_batch else np.float32)
         operands = [
             (array if x.batched else array[0]).astype(dtype, copy=False)
             for array, x in zip(arrays, node.inputs)

@@ -85,6 +85,13 @@ def test_python_numbers_adapt_and_numpy_scalars_do_not():
         assert (x * strong).dtype == "f8"
 
 
+def test_a_composite_of_python_numbers_still_adapts_when_it_runs(backend):
+    x = graph.Placeholder((), dtype="f4")
+    numbers = [graph.Constant(2) ** 2, graph.ReLU(4.0), graph.Clip(9, 0, 4), graph.StopGradient(4)]
+    got = graph.run([x * number for number in numbers], {x: 0.5})
+    np.testing.assert_array_equal(got, np.full(4, 2, "f4"), strict=True)
+
+
 def test_a_python_int_out_of_range_is_refused():
     x = graph.Placeholder((), dtype="u1")
     for build in lambda: x + 300, lambda: x * -1, lambda: graph.Stack([x, 256]):

@@ -19,7 +19,7 @@ def test_reduce_batching_defaults_to_whether_all_axes_are_reduced(backend):
 def test_reduce_batching_does_nothing_until_the_input_is_batched(backend):
     w, x = graph.Placeholder((2, 3)), graph.Placeholder((2, 3), batched=True)
     total = graph.ReduceSum(w, 0, True)
-    got = graph.run([total, graph.replace(total, {w: x})], {w: DATA[0], x: DATA})
+    got = graph.run([total, total.op(x)], {w: DATA[0], x: DATA})
     np.testing.assert_allclose(got, [DATA[0].sum(0), DATA.sum((0, 1))])
 
 
@@ -53,6 +53,12 @@ def test_batch_variance_survives_a_large_mean(backend):
     x = graph.Placeholder((), True, "f4")
     variances = [graph.BatchVariance(x), graph.BatchVariance(x, ddof=1)]
     np.testing.assert_allclose(graph.run(variances, {x: 1e6 + np.arange(3)}), [2 / 3, 1], 1e-6)
+
+
+def test_long_sums_over_the_batch_stay_accurate(backend):
+    x = graph.Placeholder((2,), True, "f4")
+    sums = [graph.BatchSum(x), graph.BatchSum(x @ np.eye(2, dtype="f4"))]
+    np.testing.assert_allclose(graph.run(sums, {x: np.full((10**6, 2), 0.1, "f4")}), 1e5, 1e-6)
 
 
 def test_a_half_precision_mean_does_not_overflow(backend):

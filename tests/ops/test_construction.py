@@ -21,6 +21,7 @@ MISTAKES = [
     (lambda: x * edge, BatchError, "edge (3,) is in the batch 'boundary'"),
     (lambda: x & 1, DTypeError, "x (2, 3) of float64"),
     (lambda: -(x > 0), DTypeError, "Negative cannot take"),
+    (lambda: graph.Sum(x), graph.GraphError, "use ReduceSum"),
     (lambda: x + "1", DTypeError, "text"),
     (lambda: graph.Clip(x, v, 1), ShapeError, "Clip cannot broadcast"),
     (lambda: graph.MultiplyByScalar(v, v), ShapeError, "needs a scalar"),

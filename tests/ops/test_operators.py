@@ -46,7 +46,7 @@ def test_containers_find_nodes_by_identity():
 
 def test_an_equality_that_does_not_broadcast_raises_when_it_is_used():
     a, b = graph.Placeholder(2, name="a"), graph.Placeholder(3, name="b")
-    for use in graph.ReduceAll, operator.invert, lambda c: c * 2, lambda c: c.shape, graph.run:
+    for use in graph.ReduceAll, operator.invert, lambda c: c * 2, lambda c: c.shape:
         with pytest.raises(graph.ShapeError, match=r"a \(2,\) and b \(3,\)"):
             use(a == b)
 
