@@ -6,6 +6,7 @@ from graphc.ir import Constant, Node, Placeholder, Variable, default_dtype
 from graphc.ops import *
 from graphc.runtime import Program, batches, compile, run, run_chunks
 from graphc.show import *
+from graphc.storage import load, load_values, save, save_values
 from graphc.transforms.custom_gradient import custom_gradient
 from graphc.transforms.grad import Grad
 from graphc.transforms.jacobian import Hessian, Jacobian, Jvp
@@ -147,10 +148,14 @@ __all__ = [
     "default_dtype",
     "draw",
     "listing",
+    "load",
+    "load_values",
     "placeholders",
     "replace",
     "run",
     "run_chunks",
+    "save",
+    "save_values",
     "to_networkx",
     "variables",
 ]

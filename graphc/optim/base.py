@@ -12,7 +12,7 @@ import numpy as np
 from graphc import graph
 from graphc.errors import BatchError, DTypeError, GraphError, ShapeError
 from graphc.ir import DType, Node, NodeLike, Shape, Variable, as_node, label
-from graphc.optim.objective import Variables, check_variable, unknowns
+from graphc.optim.objective import Variables, check_variable, unknowns, unreached
 
 
 class Optimizer(ABC):
@@ -38,8 +38,7 @@ class Optimizer(ABC):
         chosen = unknowns(loss, variables)
         updates = self.apply(dict(zip(chosen, graph.Grad(loss, chosen))))
         if not updates:
-            names = ", ".join(map(label, chosen[:5]))
-            raise GraphError(f"No gradient of {label(loss)} reaches {names}", loss.source)
+            raise unreached(loss, chosen)
         return updates
 
     def apply(self, gradients: Mapping[Variable, NodeLike | None]) -> dict[Variable, Node]:
@@ -101,7 +100,7 @@ def cast(x: Node, dtype: DType) -> Node:
 
 def is_unconnected(gradient: object) -> bool:
     """Whether this is the gradient of something that does not use the Variable."""
-    return isinstance(gradient, graph.Grad) and not gradient.connected
+    return not getattr(gradient, "connected", True)
 
 
 def _working_dtype(variable: Variable) -> DType:

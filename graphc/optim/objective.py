@@ -57,3 +57,9 @@ def unknowns(loss: Node, variables: Variables | None) -> list[Variable]:
     if not chosen:
         raise GraphError(f"There is no trainable Variable to minimise {label(loss)} over")
     return list(dict.fromkeys(chosen))
+
+
+def unreached(loss: Node, variables: list[Variable]) -> GraphError:
+    """The error for a loss that none of the Variables can change."""
+    names = ", ".join(map(label, variables[:5]))
+    return GraphError(f"No gradient of {label(loss)} reaches {names}", loss.source)

@@ -12,7 +12,7 @@ from graphc import graph
 from graphc.errors import GraphError
 from graphc.ir import Node, Placeholder, Variable, label
 from graphc.optim.base import cast
-from graphc.optim.objective import Variables, unknowns
+from graphc.optim.objective import Variables, unknowns, unreached
 
 _WITHOUT_GRADIENT = {"nelder-mead", "powell", "cobyla", "cobyqa"}
 _WITH_HESSIAN_PRODUCT = {"newton-cg", "trust-ncg", "trust-krylov", "trust-constr"}
@@ -46,7 +46,9 @@ def scipy_minimize(
     point, direction = (Placeholder(start.shape, dtype=np.float64) for _ in range(2))
     pieces = {v: cast(piece, v.dtype) for v, piece in _pieces(point, chosen).items()}
     value = graph.replace(loss, pieces)
-    grad = graph.Grad(value, point, unconnected="zeros")
+    grad = graph.Grad(value, point)
+    if not grad.connected:
+        raise unreached(loss, chosen)
 
     def evaluator(node: Node) -> Callable[..., tuple[float, NDArray[np.float64]]]:
         # Fetching the loss as well lets every program know all the names in `feeds`.

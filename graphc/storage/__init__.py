@@ -1,5 +1,7 @@
 """Graphs and values in safetensors files."""
 
+from graphc.storage.graphs import load, save
 from graphc.storage.model import Model
+from graphc.storage.values import load_values, save_values
 
-__all__ = ["Model"]
+__all__ = ["Model", "load", "load_values", "save", "save_values"]

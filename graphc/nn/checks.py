@@ -1,0 +1,71 @@
+"""The checks that layers and losses make of their arguments."""
+
+from __future__ import annotations
+
+from numbers import Integral
+from types import EllipsisType
+
+import numpy as np
+
+from graphc.errors import DTypeError, ShapeError
+from graphc.ir import Node, NodeLike, as_node, label
+from graphc.ops.primitives import CheckIndex
+
+
+def check_sizes(who: object, **sizes: int) -> None:
+    """Refuses a size that is not a positive whole number."""
+    for name, size in sizes.items():
+        if not isinstance(size, Integral) or isinstance(size, bool) or size < 1:
+            raise ShapeError(f"{who} needs a positive whole number for {name}, not {size!r:.60}")
+
+
+def shaped(who: object, x: NodeLike, *pattern: int | str | EllipsisType) -> Node:
+    """`x` as a node of the given shape: a word is any size, and a first `...` any leading axes."""
+    node = as_node(x)
+    open_ended = pattern[:1] == (...,)
+    last = pattern[open_ended:]
+    rank_fits = node.ndim >= len(last) if open_ended else node.ndim == len(last)
+    pairs = zip(reversed(last), reversed(node.shape))
+    if rank_fits and all(isinstance(wanted, str) or wanted == size for wanted, size in pairs):
+        return node
+    words = ", ".join("..." if part is ... else str(part) for part in pattern)
+    comma = "," if len(pattern) == 1 else ""
+    raise ShapeError(f"{who} needs the example shape ({words}{comma}), but got {label(node)}")
+
+
+def integers(who: object, x: NodeLike) -> Node:
+    """`x` as a node of whole numbers."""
+    node = as_node(x)
+    if node.dtype.kind not in "iu":
+        raise DTypeError(
+            f"{who} must be integers, but {label(node)} is {node.dtype}. "
+            'Give its Placeholder dtype="int64"'
+        )
+    return node
+
+
+def in_range(who: str, x: NodeLike, size: int) -> Node:
+    """`x` as int64, which fails the run unless it is from 0 to `size - 1`. No negative wraps."""
+    return CheckIndex(size, wraps=False)(integers(who, x), name=who)
+
+
+def within_length(who: str, length: NodeLike, size: int) -> Node:
+    """Which of `size` positions lie before `length`, which is checked."""
+    return np.arange(size) < in_range(who, shaped(who, length), size + 1)
+
+
+def flag(who: object, training: NodeLike) -> bool | Node:
+    """A `training=` argument as a Python bool, or as a node that decides at each run."""
+    if isinstance(training, bool | np.bool_):
+        return bool(training)
+    if not isinstance(training, Node) or training.batched or training.shape:
+        raise DTypeError(
+            f"{who} needs a bool or an unbatched scalar node for training, not {training!r:.60}"
+        )
+    return as_mask(training)
+
+
+def as_mask(x: NodeLike) -> Node:
+    """True where `x` is not zero."""
+    node = as_node(x)
+    return node if node.dtype.kind == "b" else node.astype(bool)

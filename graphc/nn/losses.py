@@ -1,0 +1,117 @@
+"""Losses. Each gives one value per example: the sum over its elements, unless `reduce` says more."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from graphc import graph
+from graphc.errors import GraphError, ShapeError
+from graphc.ir import Node, NodeLike, as_node, label
+from graphc.nn.checks import in_range, shaped
+
+Reduction: TypeAlias = Literal["sum", "mean"] | None
+"""How the elements of one example combine. None keeps them apart, to be masked or weighted."""
+
+
+def softmax_cross_entropy(logits: NodeLike, labels: NodeLike, *, reduce: Reduction = "sum") -> Node:
+    """Minus the log chance of the labels, with the classes on the last axis of `logits`.
+
+    Labels are class numbers, without that axis, or one-hot rows or chances, with it.
+    """
+    logits, labels = shaped("softmax_cross_entropy", logits, ..., "classes"), as_node(labels)
+    log_chances = graph.LogSoftmax(logits)
+    if labels.shape == logits.shape:
+        chances = labels.astype(log_chances.dtype)
+        # A class that is masked with -inf, and has no chance, adds nothing.
+        ruled_out = graph.Equal(chances, 0) & graph.Equal(log_chances, -np.inf)
+        terms = chances * graph.Where(ruled_out, 0, log_chances)
+        return _reduced(-graph.ReduceSum(terms, -1), reduce)
+    if labels.shape != logits.shape[:-1]:
+        raise ShapeError(
+            f"softmax_cross_entropy of {label(logits)} needs class numbers of shape "
+            f"{logits.shape[:-1]} or one-hot labels of shape {logits.shape}, "
+            f"but got {label(labels)}"
+        )
+    classes = in_range("the labels of softmax_cross_entropy", labels, logits.shape[-1])
+    return _reduced(-graph.TakeAlongAxis(log_chances, classes[..., None], -1)[..., 0], reduce)
+
+
+def sigmoid_cross_entropy(logits: NodeLike, labels: NodeLike, *, reduce: Reduction = "sum") -> Node:
+    """Minus the log chance of labels that are 0 or 1, or chances between them."""
+    logits, labels = _matched("sigmoid_cross_entropy", logits, labels)
+    chances = _chances("the labels of sigmoid_cross_entropy", labels, logits)
+    # Neither term cancels the other, so that the smallest losses keep their digits.
+    terms = chances * graph.Softplus(-logits) + (1 - chances) * graph.Softplus(logits)
+    return _reduced(terms, reduce)
+
+
+def squared_error(prediction: NodeLike, target: NodeLike, *, reduce: Reduction = "sum") -> Node:
+    """`(prediction - target) ** 2`."""
+    return _reduced(graph.Square(_error("squared_error", prediction, target)), reduce)
+
+
+def absolute_error(prediction: NodeLike, target: NodeLike, *, reduce: Reduction = "sum") -> Node:
+    """`abs(prediction - target)`."""
+    return _reduced(graph.Abs(_error("absolute_error", prediction, target)), reduce)
+
+
+def huber(
+    prediction: NodeLike, target: NodeLike, delta: float = 1.0, *, reduce: Reduction = "sum"
+) -> Node:
+    """Half the squared error up to `delta`, and a straight line beyond."""
+    if not delta > 0:
+        raise GraphError(f"huber needs a delta above 0, not {delta}")
+    error = _error("huber", prediction, target)
+    slope = graph.Clip(error, -delta, delta)
+    return _reduced(slope * (error - 0.5 * slope), reduce)
+
+
+def contrastive(a: NodeLike, b: NodeLike, same: NodeLike, margin: float = 1.0) -> Node:
+    """`(same * d**2 + (1 - same) * max(margin - d, 0)**2) / 2` at the distance `d` of `a` from `b`.
+
+    From Hadsell et al. 2006. `same` is 1 for a matching pair and 0 for another.
+    """
+    if not margin > 0:
+        raise GraphError(f"contrastive needs a margin above 0, not {margin}")
+    error = _error("contrastive", a, b)
+    distance = graph.Norm(error)
+    same = _chances("the same of contrastive", shaped("contrastive's same", same), distance)
+    pull = graph.ReduceSum(graph.Square(error), None, False)
+    push = graph.Square(graph.Maximum(margin - distance, 0))
+    return (same * pull + (1 - same) * push) / 2
+
+
+def _matched(who: str, prediction: NodeLike, target: NodeLike) -> tuple[Node, Node]:
+    """Broadcasting `(k, 1)` against `(k,)` would give a loss that is wrong but looks right."""
+    prediction, target = as_node(prediction), as_node(target)
+    if prediction.shape != target.shape and target.shape:
+        raise ShapeError(
+            f"{who} needs equal shapes, but got {label(prediction)} and {label(target)}"
+        )
+    return prediction, target
+
+
+def _error(who: str, prediction: NodeLike, target: NodeLike) -> Node:
+    prediction, target = _matched(who, prediction, target)
+    if prediction.dtype.kind != "f" and target.dtype.kind != "f":
+        prediction = prediction.astype(np.float64)  # Unsigned pixels would wrap around.
+    elif target.dtype.kind != "f":
+        target = target.astype(prediction.dtype)
+    return prediction - target
+
+
+def _chances(who: str, labels: Node, like: Node) -> Node:
+    """Binary labels as floats. Whole ones are checked, which catches the habit of -1 and 1."""
+    if labels.dtype.kind in "iu":
+        labels = in_range(who, labels, 2)
+    return labels.astype(like.dtype if like.dtype.kind == "f" else np.float64)
+
+
+def _reduced(losses: Node, reduce: Reduction) -> Node:
+    if reduce not in ("sum", "mean", None):
+        raise GraphError(f'reduce must be "sum", "mean" or None, not {reduce!r:.60}')
+    if reduce is None or not losses.shape:
+        return losses
+    return (graph.ReduceSum if reduce == "sum" else graph.ReduceMean)(losses, None, False)

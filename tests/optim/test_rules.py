@@ -1,0 +1,162 @@
+"""The optimisers follow their published formulas, and share their state between calls."""
+
+import numpy as np
+import pytest
+
+from graphc import graph, optim
+
+START = np.array([1.0, -2.0, 0.5])
+
+
+def slope(w):
+    return np.sinh(w)
+
+
+def descend(optimiser, steps=6):
+    w = graph.Variable(value=START)
+    step = graph.compile([], updates=optimiser.minimize(graph.Cosh(w).sum()))
+    for _ in range(steps):
+        step()
+    return w.value
+
+
+def sgd(lr=1e-3, momentum=0, nesterov=False, weight_decay=0):
+    w, b = START, 0
+    for _ in range(6):
+        g = slope(w) + weight_decay * w
+        b = momentum * b + g
+        w = w - lr * (g + momentum * b if nesterov else b)
+    return w
+
+
+def adam(lr=1e-3, betas=(0.9, 0.999), eps=1e-8, weight_decay=0, shrink=0):
+    w, m, v = START, 0, 0
+    for t in range(1, 7):
+        g = slope(w) + weight_decay * w
+        m, v = betas[0] * m + (1 - betas[0]) * g, betas[1] * v + (1 - betas[1]) * g**2
+        m_hat, v_hat = m / (1 - betas[0] ** t), v / (1 - betas[1] ** t)
+        w = w - lr * (m_hat / (np.sqrt(v_hat) + eps) + shrink * w)
+    return w
+
+
+def adamw(weight_decay=0.01, **settings):
+    return adam(shrink=weight_decay, **settings)
+
+
+def rmsprop(lr=0.01, alpha=0.99, eps=1e-8, weight_decay=0, momentum=0, centered=False):
+    w, v, mean, b = START, 0, 0, 0
+    for _ in range(6):
+        g = slope(w) + weight_decay * w
+        v, mean = alpha * v + (1 - alpha) * g**2, alpha * mean + (1 - alpha) * g
+        b = momentum * b + g / (np.sqrt(v - centered * mean**2) + eps)
+        w = w - lr * b
+    return w
+
+
+FORMULAS = {"SGD": sgd, "Adam": adam, "AdamW": adamw, "RMSProp": rmsprop}
+SETTINGS = [
+    *((name, {}) for name in FORMULAS),
+    ("SGD", {"lr": 0.1, "momentum": 0.9}),
+    ("SGD", {"lr": 0.1, "momentum": 0.5, "nesterov": True, "weight_decay": 0.1}),
+    ("Adam", {"lr": 0.1, "betas": (0.0, 0.6), "eps": 0.1, "weight_decay": 0.1}),
+    ("AdamW", {"lr": 0.1, "weight_decay": 0.3}),
+    ("RMSProp", {"alpha": 0.7, "eps": 0.1, "weight_decay": 0.1, "momentum": 0.5, "centered": True}),
+]
+
+
+@pytest.mark.parametrize(("name", "settings"), SETTINGS)
+def test_steps_follow_the_formula(name, settings, backend):
+    found = descend(getattr(optim, name)(**settings))
+    np.testing.assert_allclose(found, FORMULAS[name](**settings), rtol=1e-12)
+
+
+@pytest.mark.parametrize(("name", "settings"), SETTINGS)
+def test_steps_match_torch(name, settings):
+    torch = pytest.importorskip("torch")
+    w = torch.tensor(START, requires_grad=True)
+    theirs = getattr(torch.optim, name.replace("Prop", "prop"))([w], **settings)
+    for _ in range(6):
+        theirs.zero_grad()
+        w.cosh().sum().backward()
+        theirs.step()
+    np.testing.assert_allclose(descend(getattr(optim, name)(**settings)), w.detach(), rtol=1e-12)
+
+
+def test_each_variable_counts_its_own_steps_across_calls(backend):
+    trunk, head = (graph.Variable(value=START, name="w") for _ in range(2))
+    optimiser = optim.Adam(0.1)
+    alone = optimiser.minimize(graph.Cosh(trunk).sum())
+    both = optimiser.minimize(graph.Cosh(trunk).sum() + graph.Cosh(head).sum())
+    for updates in [alone] * 5 + [both]:
+        graph.run([], updates=updates)
+    np.testing.assert_allclose(trunk.value, adam(lr=0.1))
+    np.testing.assert_allclose(head.value, START - 0.1 * np.sign(START))
+    assert {name.split(".")[0] for name in optimiser.variables} == {"w", "w_1"}
+    assert not any(state.trainable for state in optimiser.variables.values())
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_fed_rate_keeps_narrow_weights_narrow(dtype, backend):
+    w, lr = graph.Variable(value=[1, 1], dtype=dtype), graph.Placeholder()
+    updates = optim.AdamW(lr, weight_decay=0).apply({w: np.array([1e-4, 0])})
+    assert all(value.dtype == variable.dtype for variable, value in updates.items())
+    graph.run([], {lr: 0.5}, updates=updates)
+    np.testing.assert_allclose(w.value, [0.5, 1], rtol=1e-3)
+
+
+def test_frozen_and_unreached_variables_are_left_alone():
+    w, stopped = graph.Variable(value=1.0), graph.Variable(value=1.0)
+    frozen, count = graph.Variable(value=1.0, trainable=False), graph.Variable((), 1, int)
+    loss = w * frozen * count * graph.StopGradient(stopped)
+    assert set(optim.SGD(0.1, weight_decay=0.1).minimize(loss)) == {w}
+    assert set(optim.SGD(0.1).minimize(loss, {"w": w, "frozen": frozen})) == {w}
+    assert set(optim.SGD(0.1).minimize(loss, frozen)) == {frozen}
+
+
+def test_clipping_uses_the_joint_norm_and_keeps_the_form(backend):
+    a, b = graph.Placeholder((2,), batched=True), graph.Placeholder((), batched=True)
+    clipped = optim.clip_by_norm({"a": a, "b": b, "none": None}, 1.5)
+    assert clipped.pop("none") is None
+    feeds = {a: [[1, 2], [0.3, 0.4], [0, 0]], b: [2, 0, 0]}
+    found, alone = graph.run((clipped, optim.clip_by_norm(b, 1)), feeds)
+    np.testing.assert_allclose(found["a"], [[0.5, 1], [0.3, 0.4], [0, 0]])
+    np.testing.assert_allclose([found["b"], alone], [[1, 0, 0]] * 2)
+
+
+W = graph.Variable(value=START, name="w")
+X = graph.Placeholder((), batched=True, name="x")
+
+
+@pytest.mark.parametrize("minimize", [optim.Adam().minimize, optim.scipy_minimize])
+@pytest.mark.parametrize(
+    ("arguments", "error", "words"),
+    [
+        (lambda: [W[0] * X], graph.BatchError, "still batched"),
+        (lambda: [W * W], graph.ShapeError, "must be a scalar"),
+        (lambda: [3.0], graph.DTypeError, "must be a node"),
+        (lambda: [graph.BatchMean(X)], graph.GraphError, "no trainable Variable"),
+        (lambda: [W.sum(), [X]], graph.DTypeError, "Only Variables"),
+        (lambda: [graph.StopGradient(W).sum()], graph.GraphError, "No gradient"),
+    ],
+)
+def test_bad_losses_are_refused(minimize, arguments, error, words):
+    with pytest.raises(error, match=words):
+        minimize(*arguments())
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda: optim.SGD(-1), "at least 0"),
+        (lambda: optim.SGD([W], 0.1), "lr must be a number"),
+        (lambda: optim.SGD(X), "unbatched scalar"),
+        (lambda: optim.SGD(0.1, nesterov=True), "needs a momentum"),
+        (lambda: optim.Adam(betas=(0.9, 1)), "below 1"),
+        (lambda: optim.SGD().apply({W: W * X}), "still batched"),
+        (lambda: optim.SGD().apply({W: W[0]}), "another shape"),
+        (lambda: optim.clip_by_norm(W, 0), "above 0"),
+    ],
+)
+def test_bad_settings_are_refused(mistake, words):
+    with pytest.raises(graph.GraphError, match=words):
+        mistake()

@@ -1,0 +1,46 @@
+"""SciPy's methods find known optima, and leave them in the Variables."""
+
+import numpy as np
+import pytest
+
+from graphc import graph, optim
+
+
+@pytest.mark.parametrize("method", ["L-BFGS-B", "Nelder-Mead", "trust-krylov", "trust-exact"])
+def test_least_squares(method, backend):
+    rng = np.random.default_rng(0)
+    data, targets = rng.normal(size=(20, 2)), rng.normal(size=20)
+    x, y = graph.Placeholder((2,), True, name="x"), graph.Placeholder((), True, name="y")
+    w, b = graph.Variable(value=np.ones((2, 1))), graph.Variable(value=1.0)
+    loss = graph.BatchMean(((x @ w)[0] + b - y) ** 2)
+
+    result = optim.scipy_minimize(loss, [w, b], {"x": data, y: targets}, method, tol=1e-7)
+    best, residual, *_ = np.linalg.lstsq(np.column_stack([data, np.ones(20)]), targets)
+    np.testing.assert_allclose(result.fun, residual[0] / 20, rtol=1e-6)
+    np.testing.assert_allclose(result.x, best, atol=1e-3)
+    assert [*w.value[:, 0], b.value] == list(result.x)
+
+
+def test_bounds_and_options_reach_scipy(backend):
+    w = graph.Variable(value=[-1.2, 1], dtype="float32")
+    loss = 100 * (w[1] - w[0] ** 2) ** 2 + (1 - w[0]) ** 2
+    assert optim.scipy_minimize(loss, maxiter=2).nit == 2
+    assert optim.scipy_minimize(loss, options={"maxiter": 1}).nit == 1
+    optim.scipy_minimize(loss, bounds=[(None, 0.5), (None, None)])
+    np.testing.assert_allclose(w.value, [0.5, 0.25], atol=1e-3)
+
+
+def test_a_random_loss_is_one_fixed_function(backend):
+    w, noise = graph.Variable(value=5.0), graph.RandomNormal((), batched=True)
+    assert optim.scipy_minimize(graph.BatchMean((w - noise) ** 2), n=9, seed=3).success
+    np.testing.assert_allclose(w.value, graph.run(noise, n=9, seed=3).mean(), atol=1e-6)
+
+
+def test_an_interrupted_search_changes_nothing():
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    w = graph.Variable(value=3.0)
+    with pytest.raises(KeyboardInterrupt):
+        optim.scipy_minimize(graph.Cosh(w), callback=interrupt)
+    assert w.value == 3
