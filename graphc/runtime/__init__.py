@@ -1,6 +1,7 @@
 """Runs graphs: checks feeds, keeps programs, and cuts batches that are too large."""
 
+from graphc.runtime.minibatches import batches
 from graphc.runtime.program import Program, compile
-from graphc.runtime.running import run
+from graphc.runtime.running import run, run_chunks
 
-__all__ = ["Program", "compile", "run"]
+__all__ = ["Program", "batches", "compile", "run", "run_chunks"]

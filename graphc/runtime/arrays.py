@@ -67,7 +67,27 @@ def convert(node: Node, value: Any) -> Array:
     return array if is_ready(node, array) else array.copy()
 
 
-def check_shape(node: Node, shape: Shape) -> None:
+def exactly(node: Node, value: Any, count: int) -> Array:
+    """`count` examples that were read from a feed, which may not be what its shape promised."""
+    array = convert(node, value)
+    if array.shape != (count, *node.shape):
+        raise FeedError(
+            f"{describe(node)} needs a chunk of shape {(count, *node.shape)}, "
+            f"but its feed gave {array.shape}",
+            node.source,
+        )
+    return array
+
+
+def shaped(node: Node, value: Any) -> Any:
+    """A feed whose shape fits. A batched one is left unread if it can be read in parts."""
+    if not (node.batched and is_sliceable(value)) or isinstance(value, Node):
+        value = convert(node, value)
+    _check_shape(node, tuple(value.shape))
+    return value
+
+
+def _check_shape(node: Node, shape: Shape) -> None:
     """Raises unless a feed of this shape fits exactly."""
     if (shape and shape[1:] == node.shape) if node.batched else shape == node.shape:
         return

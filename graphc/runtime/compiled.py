@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
 from graphc import backends
 from graphc.ir import Array, Batch, Node
-from graphc.runtime import guard
+from graphc.runtime import finite, guard
+from graphc.runtime.arrays import to_host
+from graphc.runtime.chunks.lengths import most_at_once
 from graphc.runtime.prepared import Prepared
 from graphc.runtime.sizes import Sizes
 
 T = TypeVar("T")
 Shortcut: TypeAlias = Callable[..., Sequence[Array] | None]
-
-CHUNK_BYTES = 16 << 20
-"""What the examples of one chunk should take: enough to hide the cost of a call."""
-
-# Chunks repeat work for a graph with several passes, so a minibatch may take far more than that.
-_MINIBATCH_EXAMPLES = 1 << 16
-_MINIBATCH_BYTES = 2 << 30
 
 
 class Compiled:
@@ -29,22 +25,41 @@ class Compiled:
     def __init__(self, prepared: Prepared, backend: str) -> None:
         self.prepared = prepared
         self.backend = "numpy" if prepared.constant and backend != "cupy" else backend
+        self._executable: backends.Executable | None = None
+        self._pure: backends.Executable | None = None
 
-    @cached_property
+    @property
     def executable(self) -> backends.Executable:
-        return backends.compile_with(self.backend, self.prepared.lowered)
+        if self._executable is None:
+            self._executable = backends.compile_with(self.backend, self.prepared.lowered)
+        return self._executable
 
-    @cached_property
-    def most_examples(self) -> int | None:
+    @property
+    def most_examples(self) -> int:
         """How many examples may run at once before working memory gets too large."""
-        each = self.executable.bytes_per_example
-        if not each:
-            return None
-        return max(1, CHUNK_BYTES // each, min(_MINIBATCH_EXAMPLES, _MINIBATCH_BYTES // each))
+        held = self.executable.bytes_per_example
+        return most_at_once(held) if held else sys.maxsize
 
     def run(self, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
         """The outputs for the whole batch."""
         return self._guarded(self.executable.run)(inputs, sizes)
+
+    def run_checked(self, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
+        """As `run`, but Variables are written only once no NaN or infinity has been made."""
+        lowered = self.prepared.lowered
+        if self._pure is None and lowered.updates:
+            outputs = (*lowered.outputs, *(value for _, value in lowered.updates))
+            pure = replace(lowered, outputs=outputs, updates=())
+            self._pure = backends.compile_with(self.backend, pure)
+
+        def checked() -> list[Array]:
+            results = (self._pure or self.executable).run(inputs, sizes)
+            if not finite.all_finite(results):
+                finite.check(lowered, list(map(to_host, inputs)), sizes)
+            self.prepared.commit(results[len(lowered.outputs) :])
+            return results[: len(lowered.outputs)]
+
+        return self._guarded(checked)()
 
     def shortcut(self, fed: Sequence[Node]) -> Shortcut | None:
         """The executable's shortcut, as a function of the feeds of `fed` and then the seed."""
@@ -53,12 +68,13 @@ class Compiled:
         if call is None or any(batch not in counters for batch in prepared.batches.members):
             return None
         demands: list[tuple[Batch, int, int]] = [(b, n, n) for b, n, _ in prepared.batches.exact]
-        if self.most_examples:
+        if self.executable.bytes_per_example:
             demands += [(batch, 1, self.most_examples) for batch in prepared.batches.members]
         if demands:
             call = _within(call, [(counters[batch], low, high) for batch, low, high in demands])
 
-        defaults = prepared.defaults([leaf for leaf in prepared.leaves if leaf not in set(fed)])
+        given = set(fed)
+        defaults = prepared.defaults([leaf for leaf in prepared.leaves if leaf not in given])
         positions = {leaf: i for i, leaf in enumerate([*defaults, *fed])}
         order = [positions[leaf] for leaf in prepared.leaves] + [len(positions)] * prepared.draws
         if defaults or order != list(range(len(fed) + prepared.draws)):

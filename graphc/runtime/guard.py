@@ -1,7 +1,7 @@
 """Keeps updates whole when several threads run programs.
 
 Back ends write Variables in place, with the GIL released. So runs that update take turns, under one
-lock. A run that only reads takes no lock: if an update overlapped it, it is repeated under the lock.
+lock. A run that only reads takes no lock: if an update overlapped it, it is repeated with one.
 """
 
 from __future__ import annotations

@@ -1,17 +1,19 @@
-"""A request, lowered for one set of fed Variables: all that is known before a back end is chosen."""
+"""A request, lowered for one set of fed Variables: all that does not depend on the back end."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from graphc.backends.numpy import assign
 from graphc.errors import FeedError, GraphError
 from graphc.ir import Array, Computation, Node, Placeholder, Variable, building, rebuild
 from graphc.ops.primitives import Seed
-from graphc.runtime import arrays
+from graphc.ops.seeding import as_seed, run_seed
+from graphc.runtime import arrays, guard
 from graphc.runtime.sizes import Batches, Count, Sizes, lengths
 from graphc.transforms.lower import lower
 
@@ -21,10 +23,12 @@ class Prepared:
 
     def __init__(self, computation: Computation) -> None:
         self.leaves = computation.inputs
-        fed = {leaf: stand_in(leaf) for leaf in self.leaves if isinstance(leaf, Variable)}
+        fed: dict[Node, Node] = {
+            leaf: stand_in(leaf) for leaf in self.leaves if isinstance(leaf, Variable)
+        }
         if fed:
             computation = computation.with_roots(rebuild(computation.roots, replacements=fed))
-            computation = replace(computation, inputs=tuple(fed.get(x, x) for x in self.leaves))  # type: ignore[call-overload]
+            computation = replace(computation, inputs=tuple(fed.get(x, x) for x in self.leaves))
         lowered = lower(computation)
         nodes = lowered.nodes()
         seeds = [node for node in nodes if isinstance(node.op, Seed)]
@@ -44,32 +48,48 @@ class Prepared:
 
     def checked(self, feeds: Mapping[Node, Any]) -> dict[Node, Any]:
         """The feeds that the graph has, of the right shapes. Batched ones are not read yet."""
-        values = {}
-        for leaf in self.leaves:
-            if leaf in feeds:
-                value = feeds[leaf]
-                if not (leaf.batched and arrays.is_sliceable(value)) or isinstance(value, Node):
-                    value = arrays.convert(leaf, value)
-                arrays.check_shape(leaf, tuple(value.shape))
-                values[leaf] = value
-        return values
+        return {leaf: arrays.shaped(leaf, feeds[leaf]) for leaf in self.leaves if leaf in feeds}
 
-    def bind(self, feeds: Mapping[Node, Any], n: Count) -> tuple[dict[Node, Any], Sizes]:
-        """A value for each leaf, and a size for each batch."""
+    def bind(
+        self, feeds: Mapping[Node, Any], n: Count, streamed: Collection[Node] = ()
+    ) -> tuple[dict[Node, Any], Sizes]:
+        """A value for each leaf that is not `streamed`, and the sizes of the batches so far."""
         values = self.checked(feeds)
-        absent = [leaf for leaf in self.leaves if leaf not in values]
+        absent = [leaf for leaf in self.leaves if leaf not in values and leaf not in streamed]
         values |= self.defaults(absent)
         whole = {leaf: value for leaf, value in values.items() if len(value.shape) > leaf.ndim}
         sizes = self.batches.stated(lengths(whole), n)
+        uncounted = {leaf.batch for leaf in streamed}
         for leaf, value in feeds.items():
             # A feed that is not needed still counts the examples, if nothing else does.
-            if leaf.batch in self.batches.members and leaf.batch not in sizes:
-                sizes |= lengths({leaf: _shaped(leaf, value)})
-        self.batches.check(sizes)
+            if leaf.batch in self.batches.members.keys() - sizes.keys() - uncounted:
+                sizes |= lengths({leaf: arrays.shaped(leaf, value)})
+        self.batches.check(sizes, uncounted)
         for leaf in absent:
-            if leaf.batch is not None:
+            if leaf.batch is not None and leaf.batch in sizes:
                 values[leaf] = np.broadcast_to(values[leaf], (sizes[leaf.batch], *leaf.shape))
-        return {leaf: values[leaf] for leaf in self.leaves}, sizes
+        return values, sizes
+
+    def inputs(self, values: Mapping[Node, Any], seed: int | None) -> list[Array]:
+        """What an executable takes, for the whole batch."""
+        return [*(arrays.convert(leaf, values[leaf]) for leaf in self.leaves), *self._seed(seed)]
+
+    def snapshot(self, values: Mapping[Node, Any], seed: int | None) -> dict[Node, Any]:
+        """The values by lowered node, with the seed and with copies of the Variables."""
+        inputs = self.lowered.inputs
+        known = {node: values[leaf] for leaf, node in zip(self.leaves, inputs) if leaf in values}
+        known.update(zip(inputs[len(self.leaves) :], self._seed(seed)))
+        return known | guard.reading(lambda: {x: x.cell[0].copy() for x in self.variables})()
+
+    def commit(self, values: Sequence[Array]) -> None:
+        """Writes next values that were computed as plain outputs."""
+        if variables := [variable for variable, _ in self.lowered.updates]:
+            guard.writing(assign)(variables, [arrays.to_host(x).copy() for x in values])
+
+    def _seed(self, seed: int | None) -> list[Array]:
+        """Only a run that draws advances the random state."""
+        seed = None if seed is None else as_seed(seed)
+        return [np.array(run_seed(seed), np.uint64)] if self.draws else []
 
     def defaults(self, leaves: list[Node]) -> dict[Node, Array]:
         """The values of leaves that were not fed. One that is never read may be anything."""
@@ -95,9 +115,3 @@ def stand_in(node: Node) -> Placeholder:
     """An input that takes the place of `node`, and goes by its name in messages."""
     with building(node.provenance._replace(owner=node.provenance.owner or node)):
         return Placeholder(node.shape, node.batch, node.dtype, name=node.name)
-
-
-def _shaped(leaf: Node, value: Any) -> Any:
-    value = value if arrays.is_sliceable(value) else arrays.convert(leaf, value)
-    arrays.check_shape(leaf, tuple(value.shape))
-    return value

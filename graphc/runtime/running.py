@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 from graphc.backends import preference
 from graphc.ir import Node
+from graphc.runtime.chunks.sources import Stream
 from graphc.runtime.forms import Fetches, signature
-from graphc.runtime.program import Runner
 from graphc.runtime.request import Feeds, Request, Updates
+from graphc.runtime.runner import Runner, Settings
 from graphc.runtime.sizes import Count
 
 
@@ -42,7 +43,7 @@ def runner_for(fetches: Fetches, updates: Updates | None, backend: str | None) -
     """The runner of an earlier call with the same nodes, or else a new one."""
     form = fetches if isinstance(fetches, Node) else signature(fetches)
     try:
-        choice = backend or (preference(),)
+        choice = (preference(),) if backend is None else backend
         key = (form, choice) if updates is None else (form, choice, *updates, *updates.values())
         reference = _index.get(hash(key))
     except (TypeError, AttributeError):  # A next value is an array, or an argument is wrong.
@@ -84,4 +85,27 @@ def run(
     runner = runner_for(fetches, updates, backend)
     if n is None and batch_size is None and out is None and progress is None and not check_finite:
         return runner.quickly({} if feeds is None else feeds, seed)
-    return runner.run(feeds, seed, n, batch_size, out, progress, check_finite)
+    return runner.run(feeds, Settings(seed, n, batch_size, out, progress, check_finite))
+
+
+def run_chunks(
+    fetches: Fetches,
+    chunks: Iterable[Feeds],
+    feeds: Feeds | None = None,
+    *,
+    updates: Updates | None = None,
+    backend: str | None = None,
+    seed: int | None = None,
+    n: Count = None,
+    out: Mapping[Node, Any] | None = None,
+    progress: bool | None = None,
+    check_finite: bool = False,
+) -> Any:
+    """As `run`, on an iterable of feed dicts that are taken as one long batch.
+
+    `feeds` has what is not in the chunks. A graph that uses a batch statistic reads the chunks
+    several times, and so cannot take a generator.
+    """
+    runner = runner_for(fetches, updates, backend)
+    settings = Settings(seed, n, None, out, progress, check_finite)
+    return runner.run_stream(Stream(chunks, runner.request), feeds, settings)

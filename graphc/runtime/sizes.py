@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from graphc.errors import BatchError, FeedError, GraphError
@@ -78,10 +78,10 @@ class Batches:
             sizes.setdefault(batch, size)
         return sizes
 
-    def check(self, sizes: Sizes) -> None:
-        """Raises unless every batch has a size that the graph can take."""
+    def check(self, sizes: Sizes, uncounted: Container[Batch | None] = ()) -> None:
+        """Raises unless every batch has a size that the graph can take, or is still `uncounted`."""
         for batch, node in self.members.items():
-            if batch not in sizes:
+            if batch not in sizes and batch not in uncounted:
                 example = "1000" if batch is True else f"{{{batch!r}: 1000}}"
                 raise FeedError(
                     f"{label(node)} needs the number of examples in {describe_batch(batch)}, "
@@ -92,7 +92,7 @@ class Batches:
             if sizes[batch] != size:
                 raise _refusal(node, f"exactly {size} examples", batch, sizes[batch])
         for batch, node in self._nonempty.items():
-            if sizes[batch] == 0:
+            if sizes.get(batch) == 0:
                 raise _refusal(node, "at least one example", batch, 0)
 
 
