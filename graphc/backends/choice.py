@@ -53,11 +53,7 @@ def _default() -> str:
             stacklevel=2,
         )
         return "numpy"
-    return (
-        "native"
-        if hasattr(importlib.import_module(f"{__package__}.native"), "compile")
-        else "numpy"
-    )
+    return "native"
 
 
 @functools.cache

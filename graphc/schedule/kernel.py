@@ -32,7 +32,7 @@ class Store(NamedTuple):
     """A write of the term `value`. One that is `outer` happens after the reductions.
 
     - "set" writes. "update" does too, but after all loads, for it overwrites what they read.
-    - "accumulate" reduces into what earlier tiles of examples have left.
+    - "accumulate" reduces, by the kind `tag`, into what earlier tiles of examples have left.
     - "scatter" adds at the index that the term `index` gives.
     - "fault", where the term `index` is true, records `tag` and the value, unless another has.
     """
@@ -42,7 +42,7 @@ class Store(NamedTuple):
     value: int
     outer: bool = False
     index: int = -1
-    tag: int = 0
+    tag: Any = None
 
     @property
     def terms(self) -> tuple[int, ...]:
@@ -92,6 +92,12 @@ class Kernel(NamedTuple):
     def reductions(self) -> list[int]:
         """The terms that reduce."""
         return [number for number, term in enumerate(self.terms) if term.op == "reduce"]
+
+    def factors(self) -> tuple[int, int]:
+        """The operands of a product: first that which is the same in every lane."""
+        assert self.lane is not None
+        a, b = (self.terms[arg].operand for arg in self.terms[self.reductions[0]].args)
+        return (b, a) if self.accesses[a].strides[self.lane] else (a, b)
 
     def inner_terms(self) -> list[int]:
         """The terms that are computed at every point."""

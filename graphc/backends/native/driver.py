@@ -1,0 +1,288 @@
+"""The code that walks a program's table of steps. It is the same for every program.
+
+    int64 graphc_execute(state, steps, end, cycles)
+
+is called with the GIL, lets go of it if the run is long, and gives `State.STOP`.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from graphc.backends.native import pool
+from graphc.backends.native.builder import (
+    INT32,
+    INT64,
+    POINTER,
+    Function,
+    Module,
+    Pointer,
+    Type,
+    Value,
+)
+from graphc.backends.native.imports import call
+from graphc.backends.native.records import (
+    MOST_OPERANDS,
+    MOST_REGISTERS,
+    Frame,
+    Kind,
+    Launch,
+    Loop,
+    State,
+    Step,
+    Sweep,
+)
+from graphc.schedule.cost import FORK, LAUNCH
+from graphc.schedule.plan import Register
+
+EXECUTE, CLAIM = "graphc_execute", "graphc_claim"
+
+_KEEP_GIL_CYCLES = 20_000
+_POLL_SHIFT = 27  # Signals are looked for every 2**27 cycles, a few hundredths of a second.
+_WAVE_SHIFT = 29  # A longer kernel is run in waves, with a look in between.
+_GRANULE = 16
+
+
+def define(module: Module) -> None:
+    """Adds the driver to a module."""
+    module.declare(pool.SYMBOL, [POINTER, POINTER, INT64])
+    module.declare("_walk", [POINTER, POINTER, POINTER])
+    functions: list[tuple[Callable[..., None], int, int]] = [
+        (_poll, 1, 0),
+        (_invoke, 2, 2),
+        (_invoke_part, 1, 1),
+        (_launch, 2, 0),
+        (_loop, 2, 0),
+        (_tiles, 2, 2),
+        (_tiles_part, 1, 1),
+        (_sweep, 2, 0),
+        (_walk, 3, 0),
+    ]
+    for function, pointers, numbers in functions:
+        kinds: list[Type] = [*[POINTER] * pointers, *[INT64] * numbers]
+        with module.function(function.__name__, kinds, internal=True) as fn:
+            function(fn, *fn.params)
+    with module.function(EXECUTE, [POINTER, POINTER, POINTER, INT64], INT64) as fn:
+        _execute(fn, *fn.params)
+    with module.function(CLAIM, [POINTER], INT64) as fn:
+        fn.ret(State.BUSY.of(fn.params[0]).compare_exchange(fn.const(0), 1).astype(INT64))
+
+
+def _own(fn: Function, name: str, *arguments: Pointer | Value | int) -> None:
+    fn.call(fn.module.symbols[name], *arguments)
+
+
+def _in_parallel(fn: Function, task: str, frame: Pointer, parts: Value) -> None:
+    _own(fn, pool.SYMBOL, fn.address(fn.module.symbols[task]), frame, parts)
+
+
+def _register(frame: Pointer, number: Value | int) -> Pointer:
+    return Frame.REGISTERS.of(frame).offset(number, INT64)
+
+
+def _is_running(frame: Pointer) -> Value:
+    return State.STOP.of(Frame.STATE.follow(frame)).atomic_load(INT64, "monotonic") == 0
+
+
+def _end(step: Pointer) -> Pointer:
+    return step.offset(Step.WORDS.get(step), INT64)
+
+
+def _new_frame(fn: Function) -> Pointer:
+    return fn.alloca(8 * (Frame.REGISTERS + MOST_REGISTERS))
+
+
+def _copied(fn: Function, frame: Pointer) -> Pointer:
+    copy = _new_frame(fn)
+    with fn.loop(0, State.REGISTERS.get(Frame.STATE.follow(frame)) + int(Frame.REGISTERS)) as word:
+        copy.offset(word, INT64).store(frame.offset(word, INT64).load(INT64))
+    return copy
+
+
+def _execute(fn: Function, state: Pointer, steps: Pointer, end: Pointer, cycles: Value) -> None:
+    frame = _new_frame(fn)
+    Frame.STATE.set(frame, state)
+    Frame.THREADS.set(frame, State.THREADS.get(state))
+    Frame.PATIENCE.set(frame, 1 << _POLL_SHIFT)
+    for field in (Frame.EXAMPLES, Frame.FIRST):
+        field.set(frame, 1)
+    for register in (Register.THREAD, Register.START):
+        _register(frame, int(register)).store(fn.const(0))
+    for word in (State.STOP, State.COMMITTED, State.PYTHON):
+        word.set(state, 0)
+    with fn.if_(cycles > _KEEP_GIL_CYCLES):
+        State.CALLER.set(state, call(fn, "PyThread_get_thread_ident"))
+        State.PYTHON.set(state, call(fn, "PyEval_SaveThread"))
+    _own(fn, "_walk", steps, end, frame)
+    with fn.if_(State.PYTHON.get(state) != 0):
+        call(fn, "PyEval_RestoreThread", State.PYTHON.follow(state))
+    fn.ret(State.STOP.get(state))
+
+
+def _walk(fn: Function, steps: Pointer, end: Pointer, frame: Pointer) -> None:
+    state, cursor = Frame.STATE.follow(frame), fn.var(steps)
+    with fn.while_(lambda: (cursor.get().address() < end.address()) & _is_running(frame)):
+        step = cursor.get()
+        kind = Step.KIND.get(step)
+        with fn.if_(kind <= int(Kind.HOST_CALL), likely=True), _timed(fn, step, frame):
+            with fn.if_(kind == int(Kind.LAUNCH), likely=True):
+                _own(fn, "_launch", step, frame)
+            with fn.else_():
+                fn.call(State.HOST.follow(state), Step.NUMBER.get(step), frame)
+        with fn.else_():
+            for own, name in ((Kind.LOOP, "_loop"), (Kind.SWEEP, "_sweep")):
+                with fn.if_(kind == int(own)):
+                    _own(fn, name, step, frame)
+            with fn.if_(kind == int(Kind.COMMIT)):
+                State.COMMITTED.set(state, 1)
+        cursor.set(_end(step))
+
+
+@contextmanager
+def _timed(fn: Function, step: Pointer, frame: Pointer) -> Iterator[None]:
+    """When a profile is taken, adds up the nanoseconds of each step on the first thread."""
+    times, clock = State.TIMES.follow(Frame.STATE.follow(frame)), fn.alloca(16)
+
+    def add(sign: int) -> None:
+        with fn.if_(~times.is_null(), likely=False):  # noqa: SIM117
+            with fn.if_(_register(frame, int(Register.THREAD)).load(INT64) == 0):
+                call(fn, "clock_gettime", fn.const(time.CLOCK_MONOTONIC, INT32), clock)
+                now = clock.load(INT64) * 10**9 + clock.offset(1, INT64).load(INT64)
+                total = times.offset(Step.NUMBER.get(step), INT64)
+                total.store(total.load(INT64) + now * sign)
+
+    add(-1)
+    yield
+    add(1)
+
+
+def _poll(fn: Function, frame: Pointer) -> None:
+    """Lets Python's signal handlers run. If one raises, every thread stops."""
+    state = Frame.STATE.follow(frame)
+    Frame.PATIENCE.set(frame, 1 << _POLL_SHIFT)
+    may_stop = (State.PYTHON.get(state) != 0) & (State.COMMITTED.get(state) == 0)
+    is_caller = call(fn, "PyThread_get_thread_ident") == State.CALLER.get(state)
+    with fn.if_(may_stop & is_caller & _is_running(frame)):
+        call(fn, "PyEval_RestoreThread", State.PYTHON.follow(state))
+        with fn.if_(call(fn, "PyErr_CheckSignals") != 0):
+            State.STOP.of(state).atomic_store(fn.const(-1))
+        call(fn, "PyEval_SaveThread")
+
+
+def _spend(fn: Function, frame: Pointer, cycles: Value) -> None:
+    patience = Frame.PATIENCE.get(frame) - cycles - int(LAUNCH)
+    Frame.PATIENCE.set(frame, patience)
+    with fn.if_(patience < 0, likely=False):
+        _own(fn, "_poll", frame)
+
+
+def _invoke(fn: Function, step: Pointer, frame: Pointer, part: Value, parts: Value) -> None:
+    """Works out the addresses of a kernel's operands, and calls it."""
+    operands, bases = fn.alloca(8 * MOST_OPERANDS), State.BASES.follow(Frame.STATE.follow(frame))
+    cursor = fn.var(Launch.REST.of(step))
+
+    def take() -> Value:
+        word = cursor.get()
+        cursor.set(word.offset(1, INT64))
+        return word.load(INT64)
+
+    with fn.loop(0, Launch.OPERANDS.get(step)) as number:
+        base, offset = bases.load_pointer(take()), fn.var(take())
+        with fn.loop(0, take()):
+            offset.set(offset.get() + _register(frame, take()).load(INT64) * take())
+        operands.store_pointer(base.offset(offset.get()), number)
+    tile = (Frame.EXAMPLES.get(frame), Frame.FIRST.get(frame))
+    fn.call(Launch.CODE.follow(step), operands, *tile, part, parts)
+
+
+def _invoke_part(fn: Function, shared: Pointer, part: Value) -> None:
+    frame, step = _copied(fn, shared), Frame.STEP.follow(shared)
+    with fn.if_(Launch.PARTS.get(step) != 0):
+        _register(frame, int(Register.THREAD)).store(part)
+    _own(fn, "_invoke", step, frame, Frame.FIRST_PART.get(frame) + part, Frame.PARTS.get(frame))
+
+
+def _launch(fn: Function, step: Pointer, frame: Pointer) -> None:
+    with fn.if_(Launch.ONCE.get(step) > Frame.FIRST.get(frame)):
+        fn.ret()
+    examples = fn.select(Launch.BATCHED.get(step) != 0, Frame.EXAMPLES.get(frame), 1)
+    cycles = Launch.CYCLES.get(step) * examples
+    worth = fn.maximum(cycles * Launch.DIVISIBLE.get(step) // int(FORK), 1)
+    threads, place = fn.minimum(worth, Frame.THREADS.get(frame)), Launch.PARTS.get(step)
+    waves = fn.select(place != 0, 0, cycles * Launch.DIVISIBLE.get(step) >> _WAVE_SHIFT) + 1
+    with fn.if_(place != 0):
+        Frame.STATE.follow(frame).offset(place).store(threads)
+    with fn.if_(threads * waves == 1, likely=True):
+        _own(fn, "_invoke", step, frame, 0, 1)
+        _spend(fn, frame, cycles)
+        fn.ret()
+    Frame.STEP.set(frame, step)
+    Frame.PARTS.set(frame, threads * waves)
+    with fn.loop(0, waves) as wave, fn.if_(_is_running(frame)):
+        Frame.FIRST_PART.set(frame, wave * threads)
+        _in_parallel(fn, "_invoke_part", frame, threads)
+        _spend(fn, frame, cycles // waves)
+
+
+def _loop(fn: Function, step: Pointer, frame: Pointer) -> None:
+    length, counter = Loop.LENGTH.get(step), Loop.COUNTER.get(step)
+    with fn.loop(0, length) as turn:
+        position = fn.select(Loop.REVERSE.get(step) != 0, length - 1 - turn, turn)
+        for number, value in enumerate((position, turn & 1, ~turn & 1)):
+            _register(frame, counter + number).store(value)
+        _own(fn, "_walk", Loop.REST.of(step), _end(step), frame)
+        _spend(fn, frame, fn.const(0))
+        with fn.if_(~_is_running(frame)):
+            fn.ret()
+
+
+def _evenly(count: Value, parts: Value, most: Value) -> Value:
+    """The size of each of `parts`; whole vectors, where that leaves them nearly equal."""
+    size = (count + parts - 1) // parts
+    rounded = (size + _GRANULE - 1) & -_GRANULE
+    return count.fn.select((size >= 4 * _GRANULE) & (rounded <= most), rounded, size)
+
+
+def _tiles(fn: Function, step: Pointer, frame: Pointer, start: Value, stop: Value) -> None:
+    """Takes the examples from `start` to `stop`. An empty batch is one tile, to clear the totals."""
+    most, count = Sweep.TILE.get(step), fn.maximum(stop - start, 1)
+    size = _evenly(count, (count + most - 1) // most, most)
+    with fn.loop(start, start + count, size) as first:
+        _register(frame, int(Register.START)).store(first)
+        Frame.EXAMPLES.set(frame, fn.minimum(stop - first, size))
+        Frame.FIRST.set(frame, (first == start).astype(INT64))
+        _own(fn, "_walk", Sweep.REST.of(step), _end(step), frame)
+        with fn.if_(~_is_running(frame)):
+            fn.ret()
+
+
+def _size(step: Pointer, frame: Pointer) -> Value:
+    return Frame.STATE.follow(frame).offset(Sweep.SIZE.get(step)).load(INT64)
+
+
+def _tiles_part(fn: Function, shared: Pointer, part: Value) -> None:
+    frame, step = _copied(fn, shared), Frame.STEP.follow(shared)
+    _register(frame, int(Register.THREAD)).store(part)
+    Frame.THREADS.set(frame, 1)
+    size, each = _size(step, frame), Frame.PARTS.get(frame)
+    _own(fn, "_tiles", step, frame, part * each, fn.minimum((part + 1) * each, size))
+
+
+def _sweep(fn: Function, step: Pointer, frame: Pointer) -> None:
+    """Gives each thread a fixed stretch of the batch, if the batch is long enough for that."""
+    size, share = _size(step, frame), Sweep.SHARE.get(step)
+    parts = Frame.STATE.follow(frame).offset(Sweep.PARTS.get(step))
+    threads = fn.minimum(Frame.THREADS.get(frame), size // fn.maximum(share, 1))
+    with fn.if_((share == 0) | (threads <= 1)):
+        parts.store(fn.const(1))
+        _own(fn, "_tiles", step, frame, 0, size)
+        fn.ret()
+    each = _evenly(size, threads, size)
+    threads = (size + each - 1) // each
+    parts.store(threads)
+    Frame.STEP.set(frame, step)
+    Frame.PARTS.set(frame, each)
+    _in_parallel(fn, "_tiles_part", frame, threads)
+    _spend(fn, frame, size * Sweep.CYCLES.get(step))

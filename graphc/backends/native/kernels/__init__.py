@@ -1,0 +1,17 @@
+"""The code of kernels. There are two emitters: one for matrix products, and one for the rest."""
+
+from __future__ import annotations
+
+from graphc.backends.native.builder import Module
+from graphc.backends.native.kernels.loops import PARAMS, Loops
+from graphc.backends.native.kernels.mapping import emit_map
+from graphc.backends.native.kernels.product import emit_product
+from graphc.schedule.kernel import Kernel
+
+__all__ = ["emit"]
+
+
+def emit(module: Module, name: str, kernel: Kernel) -> None:
+    """Defines `void name(operands, examples, is_first_tile, part, parts)`."""
+    with module.function(name, PARAMS) as fn:
+        (emit_product if kernel.is_product else emit_map)(Loops(fn, kernel))

@@ -1,0 +1,166 @@
+"""What both emitters share: a kernel's arguments, its loops, and the addresses inside them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple, TypeAlias
+
+from graphc.backends.native.builder import (
+    BOOL,
+    INT32,
+    INT64,
+    POINTER,
+    UINT64,
+    Function,
+    Pointer,
+    Type,
+    Value,
+)
+from graphc.schedule import cost
+from graphc.schedule.kernel import Kernel
+
+PARAMS: list[Type] = [POINTER, INT64, INT64, INT64, INT64]
+
+# A body of up to this many cycles is short: loop overhead and latency show, and copies are cheap.
+_SHORT_BODY = 8.0
+
+
+class Counter(NamedTuple):
+    """A position on some axes, outermost first, counted as if they were one."""
+
+    axes: tuple[int, ...]
+    value: Value
+
+
+Counters: TypeAlias = tuple[Counter, ...]
+
+
+class Block(NamedTuple):
+    """Consecutive positions on an axis, one in each lane: `count` of them, or all if None."""
+
+    axis: int | None
+    start: Value | None = None
+    lanes: int = 1
+    count: Value | None = None
+    mask: Value | None = None
+
+
+SCALAR = Block(None)
+
+
+class Loops:
+    """One kernel's function while it is written."""
+
+    def __init__(self, fn: Function, kernel: Kernel) -> None:
+        self.fn, self.kernel = fn, kernel
+        self._table: Pointer = fn.params[0]
+        self.examples, first, self.part, self.parts = fn.params[1:]
+        self.is_first = first != 0
+        self.lanes = cost.lane_count(kernel.terms, fn.target.vector_bytes)
+        # Without loops, an address is best loaded where it is used.
+        eager = range(len(kernel.accesses)) if kernel.axes else ()
+        self._pointers = [self._table.load_pointer(operand) for operand in eager]
+
+    def pointer(self, operand: int) -> Pointer:
+        """The address of an operand's first element."""
+        return self._pointers[operand] if self._pointers else self._table.load_pointer(operand)
+
+    def extent(self, *axes: int) -> Value:
+        """The number of points on the axes."""
+        chosen = [self.kernel.axes[axis] for axis in axes]
+        size = self.fn.const(math.prod(axis.size for axis in chosen))
+        return size * self.examples if any(axis.batched for axis in chosen) else size
+
+    def offset(self, strides: Sequence[int], counters: Counters) -> Value:
+        """`sum(stride * position)`. Axes that lie one within the other in memory need no division."""
+        total = self.fn.const(0)
+        for axes, value in counters:
+            rest = list(axes)
+            while any(strides[axis] for axis in rest):
+                stride, size = strides[rest[-1]], 1
+                while rest and strides[rest[-1]] == stride * size:
+                    size *= self.kernel.axes[rest.pop()].size
+                position = value
+                if rest:
+                    value = divided(value, max(size, 1))
+                    position -= value * size
+                total += position * stride
+        return total
+
+    def share(self, units: Value) -> tuple[Value, Value]:
+        """The range of `units` that is this part's."""
+        if not self.kernel.is_divisible:
+            return self.fn.const(0), units
+        return units * self.part // self.parts, units * (self.part + 1) // self.parts
+
+    @contextmanager
+    def nest(
+        self, axes: Sequence[int], ranges: dict[int, tuple[Value, Value]]
+    ) -> Iterator[Counters]:
+        """Loops over the axes, or over the `ranges` of some."""
+        with ExitStack() as stack:
+            loops = (self.fn.loop(*ranges.get(axis, (0, self.extent(axis)))) for axis in axes)
+            yield tuple(Counter((a,), stack.enter_context(loop)) for a, loop in zip(axes, loops))
+
+    def is_short(self, terms: Sequence[int]) -> bool:
+        """Whether the terms take only a few cycles."""
+        return cost.arithmetic(self.kernel.terms[term] for term in terms) <= _SHORT_BODY
+
+    def blocks(
+        self,
+        axis: int,
+        extent: Value,
+        lanes: int,
+        is_short: bool,
+        within: tuple[Value, Value] | None = None,
+    ) -> Iterator[Block]:
+        """Covers `extent` with vectors, or the part `within` it that starts at a whole vector.
+
+        Each block that this yields is the body of a loop. `lanes` may span several registers.
+        """
+        fn, narrow = self.fn, min(lanes, self.lanes)
+        start, stop = within or (fn.const(0), extent)
+        size = None if extent.constant is None else int(extent.constant)
+        is_ragged = size is None or (size > lanes and size % lanes)
+        if is_ragged and fn.target.has_masks and not is_short:
+            yield from self._masked(axis, start, stop, narrow)
+            return
+        whole = divided(extent, lanes) * lanes
+        if whole.constant != 0:
+            with fn.loop(start, fn.minimum(stop, whole), lanes) as position:
+                yield Block(axis, position, lanes)
+        if size is None:
+            yield from self._masked(axis, fn.maximum(start, whole), stop, narrow)
+        elif rest := size % lanes:
+            width = max(narrow, 1 << (rest - 1).bit_length())
+            mask = None if rest == width else fn.vector([n < rest for n in range(width)], BOOL)
+            with ExitStack() as stack:
+                if within is not None:
+                    stack.enter_context(fn.if_((start <= whole) & (stop > whole)))
+                yield Block(axis, whole, width, fn.const(rest), mask)
+
+    def _masked(self, axis: int, start: Value, stop: Value, lanes: int) -> Iterator[Block]:
+        with self.fn.loop(start, stop, lanes) as position:
+            count = self.fn.minimum(stop - position, lanes)
+            yield Block(axis, position, lanes, count, first_lanes(count, lanes))
+
+
+def first_lanes(count: Value, lanes: int) -> Value:
+    """A mask of the first `count` lanes, for a count that an int32 holds."""
+    if count.constant is not None:
+        return count.fn.vector([lane < count.constant for lane in range(lanes)], BOOL)
+    return count.fn.iota(INT32, lanes) < count.astype(INT32)
+
+
+def divided(value: Value, divisor: int) -> Value:
+    """The quotient of a number that is not negative, which takes fewer instructions."""
+    if value.constant is not None or divisor == 1:
+        return value // divisor
+    return (value.view(UINT64) // divisor).view(INT64)
+
+
+def units(extent: Value, unit: int) -> Value:
+    """How many of `unit` it takes to cover `extent`."""
+    return divided(extent + (unit - 1), unit)

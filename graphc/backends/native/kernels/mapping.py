@@ -1,0 +1,181 @@
+"""The emitter of elementwise work and reductions.
+
+If the lanes run along a parallel axis, each has a reduction of its own. If they run along a reduced
+one, a vector's worth of rows is reduced at a time, so that the epilogue works on vectors too.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+from graphc.backends.native.builder import Value, Variable
+from graphc.backends.native.kernels.body import Body, reduce
+from graphc.backends.native.kernels.loops import SCALAR, Block, Counter, Counters, Loops, units
+from graphc.backends.reducers import identity
+
+_UNROLLED = 4
+_ENOUGH_UNITS = 16
+_FEWEST_ROWS = 4
+_USUAL_EXAMPLES = 8
+
+
+def emit_map(loops: Loops) -> None:
+    """Writes the body of a kernel's function."""
+    _Map(loops).emit()
+
+
+class _Map:
+    def __init__(self, loops: Loops) -> None:
+        self.loops, self.fn, self.kernel = loops, loops.fn, loops.kernel
+        kernel = self.kernel
+        self.inner, self.outer = kernel.inner_terms(), kernel.outer_terms()
+        self.reductions = {number: kernel.terms[number] for number in kernel.reductions}
+        self.reduced = kernel.axes_of("reduced")
+        self.others = [n for n in range(len(kernel.axes)) if n not in self.reduced]
+        self.is_short = loops.is_short(self.inner)
+        self.width = loops.lanes * self._unrolling()
+        self.ranges: dict[int, tuple[Value, Value]] = {}
+
+    def _unrolling(self) -> int:
+        """Several registers at a time hide the latency of a running total."""
+        lane = self.kernel.lane
+        if lane is None or not self.reduced or not self.is_short or len(self.reductions) > 2:
+            return 1
+        axis = self.kernel.axes[lane]
+        if axis.batched:
+            return 1
+        is_long = axis.size >= 2 * _UNROLLED * self.loops.lanes
+        has_light_end = axis.kind == "parallel" and self.loops.is_short(self.outer)
+        return _UNROLLED if is_long or has_light_end else 1
+
+    def emit(self) -> None:
+        lane = self.kernel.lane
+        with ExitStack() as stack:
+            if self.kernel.is_divisible and not self._divide():
+                stack.enter_context(self.fn.if_(self.loops.part == 0))
+            if lane in self.reduced:
+                self._across_lanes()
+                return
+            with self.loops.nest([n for n in self.others if n != lane], self.ranges) as counters:
+                for block in self._blocks(lane, self.width):
+                    self._within_lanes(counters, block)
+
+    def _divide(self) -> bool:
+        """Narrows one axis to this part's range, if any can be divided."""
+        kernel = self.kernel
+        axes = kernel.axes_of("reduced" if kernel.shares_reduction else "parallel")
+
+        def unit(axis: int) -> int:
+            if axis == kernel.lane:
+                return self.width
+            return self.loops.lanes if axis == self._rows() else 1
+
+        def count(axis: int) -> float:
+            examples = _USUAL_EXAMPLES if kernel.axes[axis].batched else 1
+            return min(kernel.axes[axis].size * examples / unit(axis), _ENOUGH_UNITS)
+
+        if axes:
+            axis = max(axes, key=count)
+            extent = self.loops.extent(axis)
+            start, stop = (x * unit(axis) for x in self.loops.share(units(extent, unit(axis))))
+            self.ranges[axis] = (start, self.fn.minimum(stop, extent))
+        return bool(axes)
+
+    def _rows(self) -> int | None:
+        """The axis of the epilogue's lanes, when the inner loop's run along a reduced one."""
+        if self.kernel.lane not in self.reduced or not self.others:
+            return None
+        axis = self.kernel.axes[self.others[-1]]
+        return self.others[-1] if axis.batched or axis.size >= _FEWEST_ROWS else None
+
+    def _blocks(self, axis: int | None, lanes: int) -> Iterator[Block]:
+        if axis is None:
+            return iter([SCALAR])
+        extent = self.loops.extent(axis)
+        return self.loops.blocks(axis, extent, lanes, self.is_short, self.ranges.get(axis))
+
+    def _totals(self, lanes: int) -> dict[int, Variable[Value]]:
+        fn = self.fn
+        return {
+            number: fn.var(fn.const(identity(term.params[0], term.dtype), term.dtype, lanes))
+            for number, term in self.reductions.items()
+        }
+
+    def _step(self, counters: Counters, block: Block, totals: dict[int, Variable[Value]]) -> None:
+        """One turn of the innermost loop."""
+        body = Body(self.loops, counters, block)
+        body.run(self.inner, outer=False)
+        for number, term in self.reductions.items():
+            total = totals[number].get()
+            factors = [body.values[arg].astype(term.dtype) for arg in term.args]
+            if len(factors) == 2:
+                new = self.fn.fma(factors[0], factors[1], total)
+            else:
+                new = reduce(term.params[0], total, factors[0])
+            if block.mask is not None and block.axis in self.reduced:
+                new = self.fn.select(block.mask, new, total)
+            totals[number].set(new)
+
+    def _finish(self, counters: Counters, block: Block, totals: dict[int, Value]) -> None:
+        Body(self.loops, counters, block, totals).run(self.outer, outer=True)
+
+    def _within_lanes(self, counters: Counters, block: Block) -> None:
+        totals = self._totals(block.lanes)
+        with self.loops.nest(self.reduced, self.ranges) as more:
+            self._step(counters + more, block, totals)
+        self._finish(counters, block, {number: x.get() for number, x in totals.items()})
+
+    def _across_lanes(self) -> None:
+        fn, loops, rows = self.fn, self.loops, self._rows()
+        with loops.nest([n for n in self.others if n != rows], self.ranges) as counters:
+            if rows is None:
+                totals = self._row(counters)
+                scalars = {n: x.reduce(self._reducer(n)) for n, x in totals.items()}
+                self._finish(counters, SCALAR, scalars)
+                return
+            lanes = loops.lanes
+            sizes = {n: lanes * term.dtype.itemsize for n, term in self.reductions.items()}
+            stacks = {n: fn.alloca(lanes * size) for n, size in sizes.items()}
+            extent, within = loops.extent(rows), self.ranges.get(rows)
+            for block in loops.blocks(rows, extent, lanes, False, within):
+                assert block.start is not None
+                with fn.loop(0, lanes if block.count is None else block.count) as row:
+                    for n, x in self._row((*counters, Counter((rows,), block.start + row))).items():
+                        stacks[n].offset(row * sizes[n]).store(x)
+                totals = {}
+                for n, term in self.reductions.items():
+                    vectors = [stacks[n].offset(row * sizes[n]) for row in range(lanes)]
+                    totals[n] = self._tree(n, [x.load(term.dtype, lanes) for x in vectors])
+                self._finish(counters, block, totals)
+
+    def _row(self, counters: Counters) -> dict[int, Value]:
+        """The reductions of one result, still spread over the lanes of one register."""
+        lane, lanes = self.kernel.lane, self.loops.lanes
+        widths = [lanes << shift for shift in range((self.width // lanes).bit_length())]
+        totals = {width: self._totals(width) for width in widths}
+        used = {}
+        with self.loops.nest([n for n in self.reduced if n != lane], self.ranges) as more:
+            for block in self._blocks(lane, self.width):
+                self._step(counters + more, block, totals[block.lanes])
+                used[block.lanes] = totals[block.lanes]
+        results = {}
+        for number in self.reductions:
+            wide = [own[number].get() for own in (used or totals).values()]
+            parts = [x.part(start, lanes) for x in wide for start in range(0, x.lanes, lanes)]
+            results[number] = functools.reduce(self._reducer(number), parts)
+        return results
+
+    def _reducer(self, number: int) -> functools.partial[Value]:
+        return functools.partial(reduce, self.reductions[number].params[0])
+
+    def _tree(self, number: int, rows: list[Value]) -> Value:
+        """Lane i of the result is the reduction of `rows[i]`."""
+        even, odd = (range(start, 2 * len(rows), 2) for start in (0, 1))
+        while len(rows) > 1:
+            rows = [
+                self._reducer(number)(self.fn.shuffle(a, b, even), self.fn.shuffle(a, b, odd))
+                for a, b in zip(rows[::2], rows[1::2])
+            ]
+        return rows[0]

@@ -1,0 +1,92 @@
+"""The records that Python writes and the driver reads. Every field is one 64-bit word."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from graphc.backends.native.builder import INT64, Pointer, Value
+
+
+class Field(IntEnum):
+    """A word of a record. The methods emit code that reads or writes it."""
+
+    def of(self, record: Pointer) -> Pointer:
+        """The field's address."""
+        return record.offset(self.value, INT64)
+
+    def get(self, record: Pointer) -> Value:
+        """The field as a number."""
+        return self.of(record).load(INT64)
+
+    def follow(self, record: Pointer) -> Pointer:
+        """The field as an address."""
+        return record.load_pointer(self.value)
+
+    def set(self, record: Pointer, value: Value | Pointer | int) -> None:
+        """Writes the field."""
+        self.of(record).store(record.fn.const(value) if isinstance(value, int) else value)
+
+
+class Kind(IntEnum):
+    """The kinds of step."""
+
+    LAUNCH, HOST_CALL, LOOP, SWEEP, COMMIT = range(5)
+
+
+class Step(Field):
+    """The head of every step. Its own fields follow, and then its operands or its inner steps."""
+
+    KIND, WORDS, NUMBER = range(3)
+
+
+class Launch(Field):
+    """An operand is a base's number, an offset, a count, and that many (register, stride)."""
+
+    CODE, CYCLES, BATCHED, ONCE, DIVISIBLE, PARTS, OPERANDS, REST = range(3, 11)
+
+
+class Loop(Field):
+    LENGTH, REVERSE, COUNTER, REST = range(3, 7)
+
+
+class Sweep(Field):
+    """SIZE and PARTS are places in the arena, in bytes. SHARE is 0 where it is None in the plan."""
+
+    SIZE, PARTS, TILE, SHARE, CYCLES, REST = range(3, 9)
+
+
+class State(Field):
+    """The start of the arena, and so of one run.
+
+    STOP is the tag of a fault, with its VALUE, or -1 once Python has an exception to raise.
+    """
+
+    STOP, VALUE = range(2)
+    BUSY, THREADS, PYTHON, CALLER, HOST, TIMES, COMMITTED, REGISTERS, BASES, SIZES = range(8, 18)
+
+
+class Frame(Field):
+    """Where one thread stands. STEP to PARTS describe the work that it is sharing out."""
+
+    STATE, EXAMPLES, FIRST, THREADS, PATIENCE, STEP, FIRST_PART, PARTS, REGISTERS = range(9)
+
+
+class Entry(Field):
+    """What the shortcut knows of a program. Its arrays are inputs, Variables, outputs and saved."""
+
+    STATE, STEPS, END, CYCLES, BATCHES, BATCH_CYCLES = range(6)
+    ARRAYS, INPUTS, VARIABLES, OUTPUTS, SAVED, ALIASES, ALIAS_PAIRS = range(6, 13)
+
+
+class Array(Field):
+    """One array of an Entry. SHAPE starts with the batch's length, if BATCH is not -1.
+
+    OBJECT holds a reference during a run, and SCALAR a value that has no array.
+    """
+
+    TYPE, DTYPE, RANK, SHAPE, BATCH, BYTES, FLAGS, CELL, OBJECT, SCALAR, WORDS = range(11)
+
+
+MOST_OPERANDS = 1024
+MOST_REGISTERS = 128
+NO_BASE, ARENA_BASE, FIRST_ARRAY_BASE = range(3)

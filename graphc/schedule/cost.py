@@ -1,0 +1,99 @@
+"""A rough model of a kernel's time, in cycles. It only has to rank the choices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+from graphc.schedule.kernel import Kernel, Term
+from graphc.schedule.plan import Machine
+
+# Cycles for one vector. Any other operation takes `_SIMPLE`.
+_SIMPLE = 0.5
+_CYCLES = {
+    **dict.fromkeys(["literal"], 0.0),
+    **dict.fromkeys(["divide", "sqrt"], 5.0),
+    **dict.fromkeys(["exp", "expm1", "log", "log1p", "sigmoid", "tanh", "erf"], 12.0),
+    **dict.fromkeys(["sin", "cos", "softplus", "logaddexp"], 20.0),
+    **dict.fromkeys(["power", "floor_divide", "mod", "sinh", "cosh", "tan", "erfc"], 60.0),
+    **dict.fromkeys(["arcsin", "arccos", "arctan", "arctan2", "loggamma", "polygamma"], 100.0),
+}
+_SCATTERED = 1.5  # For each lane of an access that is not to consecutive elements.
+_ACROSS_LANES = 3.0  # For each result of a reduction along the lanes.
+_TRANSPOSED = 0.3  # For each element that a product turns round, in registers.
+
+LAUNCH = 50.0
+"""Calling a kernel."""
+FORK = 2500.0
+"""Handing work to other threads, and waiting for them."""
+
+
+def lane_count(terms: Iterable[Term], vector_bytes: int) -> int:
+    """The lanes of a kernel's vectors: its narrowest float fills a register."""
+    dtypes = {term.dtype for term in terms}
+    sizes = [d.itemsize for d in dtypes if d.kind == "f"] or [max(d.itemsize for d in dtypes)]
+    return vector_bytes // max(min(sizes), 4)
+
+
+def arithmetic(terms: Iterable[Term]) -> float:
+    """The cycles that the terms take on one vector."""
+    return sum(_CYCLES.get(term.op, _SIMPLE) for term in terms)
+
+
+def cycles(kernel: Kernel, examples: int, machine: Machine) -> float:
+    """The time of one launch on a tile of `examples`."""
+    sizes = [axis.size * (examples if axis.batched else 1) for axis in kernel.axes]
+    parallel = kernel.axes_of("parallel")
+    results = [size if number in parallel else 1 for number, size in enumerate(sizes)]
+    lanes = lane_count(kernel.terms, machine.vector_bytes)
+    lane = kernel.lane
+    if kernel.is_product:
+        assert lane is not None
+        total = _vectors(sizes, lane, lanes) * _SIMPLE + _packing(kernel, sizes, lane)
+    else:
+        total = _vectors(sizes, lane, lanes) * _pass(kernel, False, lane, lanes)
+    if not kernel.reductions:
+        return total
+    if lane is not None and lane not in parallel:
+        total += math.prod(results) * len(kernel.reductions) * _ACROSS_LANES
+        lane = parallel[-1] if parallel else None
+    return total + _vectors(results, lane, lanes) * _pass(kernel, True, lane, lanes)
+
+
+def _vectors(sizes: Sequence[int], lane: int | None, lanes: int) -> float:
+    return math.prod(-(-size // lanes) if n == lane else size for n, size in enumerate(sizes))
+
+
+def _pass(kernel: Kernel, is_outer: bool, lane: int | None, lanes: int) -> float:
+    """One vector of the loop's body, or of its epilogue."""
+    numbers = kernel.outer_terms() if is_outer else kernel.inner_terms()
+    stores = [store for store in kernel.stores if store.outer == is_outer]
+    total = 1 + arithmetic(kernel.terms[number] for number in numbers) + len(stores)
+    if lane is None:
+        return total
+
+    def stride(operand: int) -> int:
+        return kernel.accesses[operand].strides[lane] if operand >= 0 else 0
+
+    varying = set()
+    for number in numbers:
+        term = kernel.terms[number]
+        follows = not varying.isdisjoint(term.args)
+        if follows or stride(term.operand):
+            varying.add(number)
+        is_strided = term.op != "position" and stride(term.operand) not in (0, 1)
+        total += lanes * _SCATTERED * (is_strided or (term.op == "gather" and follows))
+    for store in stores:
+        is_scattered = stride(store.operand) != 1 or store.index in varying
+        total += lanes * _SCATTERED * (is_scattered and store.mode != "fault")
+    return total
+
+
+def _packing(kernel: Kernel, sizes: Sequence[int], lane: int) -> float:
+    """Bringing the operand that runs along the lanes into consecutive memory."""
+    strides = kernel.accesses[kernel.factors()[1]].strides
+    if strides[lane] == 1:
+        return 0.0
+    elements = math.prod(size for size, stride in zip(sizes, strides) if stride)
+    can_turn = any(strides[axis] == 1 for axis in kernel.axes_of("reduced"))
+    return elements * (_TRANSPOSED if can_turn else _SCATTERED)

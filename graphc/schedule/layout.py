@@ -1,0 +1,189 @@
+"""Chooses each kernel's vector axis, and with it the strides of the buffers that it first writes.
+
+Kernels are taken in the order in which they run. Each tries its axes in turn, and keeps the one
+that the cost model likes best, given the layouts that are already settled.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from graphc.ir import Shape
+from graphc.schedule import cost
+from graphc.schedule.affine import BATCH_AXIS, INDEX, ZERO, along, combine
+from graphc.schedule.draft import Draft
+from graphc.schedule.kernel import Access, Axis, Kernel, Store, Term
+from graphc.schedule.memory import CACHE_LINE
+from graphc.schedule.plan import Buffer, Launch, Machine, Operand, Place, Reference, Register
+
+# The number of examples that a kernel is tuned for, when its tile may hold more.
+_USUAL_EXAMPLES = 32
+# Later kernels are likelier to want the usual order, so another has to be this much better.
+_UNUSUAL_LAYOUT = 1.3
+# Rows that lie a multiple of this many bytes apart compete for the same few lines of the cache.
+_CONFLICT_BYTES = 1024
+
+
+class _Choice(NamedTuple):
+    cycles: float
+    kernel: Kernel
+    operands: list[Operand]
+    strides: dict[Buffer, tuple[int, ...]]
+
+
+def lay_out(draft: Draft, tile: int, machine: Machine) -> Launch:
+    """Finishes a kernel that takes at most `tile` examples."""
+    references, terms, stores = _compacted(draft)
+    kinds = dict(draft.axes)
+    if not draft.reduces:
+        kinds = {
+            n: a._replace(kind="parallel") if a.kind == "reduced" else a for n, a in kinds.items()
+        }
+    examples = min(tile, _USUAL_EXAMPLES) if BATCH_AXIS in kinds else 1
+    unsettled = [x for x in references if x.buffer is not None and x.buffer.strides is None]
+
+    def choices() -> Iterator[_Choice]:
+        lanes = [n for n, axis in kinds.items() if axis.kind != "serial"]
+        for lane in lanes[::-1] or [None]:  # type: ignore[list-item]
+            strides, is_usual = _layouts(unsettled, lane)
+            located = [_locate(x, strides) for x in references]
+            axes, accesses, position = _simplified(kinds, [x for x, _ in located], lane)
+            kernel = Kernel(axes, accesses, terms, stores, position)
+            if draft.is_product and _can_tile(kernel):
+                kernel = kernel._replace(is_product=True)
+            cycles = cost.cycles(kernel, examples, machine) * (1 if is_usual else _UNUSUAL_LAYOUT)
+            yield _Choice(cycles, kernel, [x for _, x in located], strides)
+
+    cycles, kernel, operands, strides = min(choices(), key=lambda choice: choice.cycles)
+    for buffer, chosen in strides.items():
+        buffer.strides = chosen
+    most = cycles / examples * (tile if BATCH_AXIS in kinds else 1)
+    parts = draft.parts if draft.reduces else None
+    kernel = kernel._replace(is_divisible=most > 2 * cost.FORK, shares_reduction=parts is not None)
+    return Launch(kernel, operands, draft.nodes, cycles / examples, draft.once, parts)
+
+
+def strides_of(buffer: Buffer, inner: int | None = None) -> tuple[int, ...]:
+    """A buffer's strides, the batch's first, with the axis `inner` at unit stride."""
+    sizes = (buffer.tile, *buffer.shape)
+    order = list(range(buffer.batch is None, len(sizes)))
+    is_ours = buffer.role in ("shared", "private")
+    if is_ours and buffer.batch is not None:  # A loop's step is then one block of memory.
+        order.insert(0 if buffer.is_row_major else buffer.leading, order.pop(0))
+    if inner is not None:
+        order.append(order.pop(order.index(inner)))
+    strides, stride = [0] * len(sizes), 1
+    line = CACHE_LINE // buffer.dtype.itemsize
+    for axis in reversed(order):
+        is_free = is_ours and (not buffer.is_row_major or (axis == 0 and inner is None))
+        if is_free and sizes[axis] > 1 and stride * buffer.dtype.itemsize % _CONFLICT_BYTES == 0:
+            stride += line
+        elif is_free and axis == buffer.leading and buffer.role == "shared":
+            stride += -stride % line  # No two threads write to one line.
+        strides[axis] = stride
+        stride *= max(sizes[axis], 1)
+    return tuple(strides)
+
+
+def _compacted(draft: Draft) -> tuple[list[Reference], tuple[Term, ...], tuple[Store, ...]]:
+    """What the stores need, numbered afresh."""
+    numbers = {old: new for new, old in enumerate(draft.live_terms())}
+    operands: dict[int, int] = {}
+
+    def operand(old: int) -> int:
+        return operands.setdefault(old, len(operands)) if old >= 0 else old
+
+    terms = tuple(
+        Term(x.op, x.dtype, tuple(numbers[arg] for arg in x.args), operand(x.operand), x.params)
+        for x in map(draft.terms.__getitem__, numbers)
+    )
+    stores = tuple(
+        Store(
+            x.mode, operand(x.operand), numbers[x.value], x.outer, numbers.get(x.index, -1), x.tag
+        )
+        for x in draft.stores
+    )
+    return [draft.references[old] for old in operands], terms, stores
+
+
+def _layouts(
+    references: list[Reference], lane: int | None
+) -> tuple[dict[Buffer, tuple[int, ...]], bool]:
+    """Strides that put the lanes side by side where they can, and whether all are the usual."""
+    strides, is_usual = {}, True
+    for buffer, at in references:
+        assert buffer is not None
+        if buffer in strides:
+            continue
+        inner = next((n for n, x in enumerate(at) if (lane, 1) in x.factors), None)
+        is_last = inner is None or all(size == 1 for size in buffer.shape[inner:])
+        if inner == 0:
+            can_move = buffer.role == "private" and buffer.tile > 1
+            is_last = all(size == 1 for size in buffer.shape[buffer.leading :])
+        else:
+            can_move = buffer.role in ("shared", "private") and not buffer.is_row_major
+        moves = can_move and not is_last
+        strides[buffer] = strides_of(buffer, inner if moves else None)
+        is_usual &= not moves
+    return strides, is_usual
+
+
+def _locate(
+    reference: Reference, strides: Mapping[Buffer, tuple[int, ...]]
+) -> tuple[dict[int, int], Operand]:
+    """A reference's stride along each axis, and the address of its first element."""
+    buffer, at = reference
+    address = combine(0, (1,) if buffer is None else buffer.strides or strides[buffer], at)
+    steps = dict(address.factors)
+    moves = [(-2 - axis, stride) for axis, stride in address.factors if axis < INDEX]
+    if BATCH_AXIS in steps and not (buffer and buffer.role == "private" and buffer.batch):
+        moves.append((Register.START, steps[BATCH_AXIS]))
+    return steps, Operand(buffer, address.offset, tuple(moves))
+
+
+def _simplified(
+    axes: Mapping[int, Axis], steps: list[dict[int, int]], lane: int | None
+) -> tuple[tuple[Axis, ...], tuple[Access, ...], int | None]:
+    """Orders the axes by their strides, and joins those that every operand crosses as one."""
+    columns = {n: [x.get(n, 0) for x in steps] for n in axes}
+    kept = dict(axes)
+    order = sorted(axes, key=lambda n: (n != lane, sum(map(abs, columns[n]))))
+    for inner in order:
+        while inner in kept and not kept[inner].batched:
+            size, kind, _ = kept[inner]
+            whole = [stride * size for stride in columns[inner]]
+            joining = (n for n in kept if n != inner and kept[n].kind == kind)
+            outer = next((n for n in joining if columns[n] == whole), None)
+            if outer is None:
+                break
+            taken = kept.pop(outer)
+            kept[inner] = Axis(size * taken.size, kind, taken.batched)
+            lane = inner if outer == lane else lane
+    order = sorted(kept, key=lambda n: (n == lane, -sum(map(abs, columns[n]))))
+    accesses = tuple(Access(tuple(x.get(n, 0) for n in order), x.get(INDEX, 0)) for x in steps)
+    return tuple(kept[n] for n in order), accesses, None if lane is None else order.index(lane)
+
+
+def _can_tile(kernel: Kernel) -> bool:
+    """Whether just one factor runs along the lanes, and the other has rows of its own."""
+    assert kernel.lane is not None
+    axis = kernel.axes[kernel.lane]
+    if axis.kind != "parallel" or not kernel.axes_of("reduced"):
+        return False
+    factors = [kernel.terms[arg] for arg in kernel.terms[kernel.reductions[0]].args]
+    if any(term.op != "load" or term.args for term in factors):
+        return False
+    left, right = (kernel.accesses[operand].strides for operand in kernel.factors())
+    has_rows = any(left[n] and not right[n] for n in kernel.axes_of("parallel"))
+    return has_rows and not left[kernel.lane] and right[kernel.lane] != 0
+
+
+def whole_place(place: Place, examples: int) -> tuple[Operand, Shape, tuple[int, ...]]:
+    """A place as an array with a leading batch axis: its start, its shape and its strides."""
+    buffer, skipped = place.buffer, len(place.leading)
+    assert buffer.strides is not None
+    shape = buffer.shape[skipped:]
+    _, operand = _locate(place.element((along(BATCH_AXIS), *[ZERO] * len(shape))), {})
+    strides = (buffer.strides[0], *buffer.strides[1 + skipped :])
+    return operand, (1 if buffer.batch is None else examples, *shape), strides

@@ -1,0 +1,94 @@
+"""From a lowered computation to a plan."""
+
+from __future__ import annotations
+
+from graphc.ir import Computation, Node, Variable, building
+from graphc.ir.dtypes import INT64
+from graphc.ops.primitives import ScatterOp
+from graphc.schedule.commit import commit, sparse_updates
+from graphc.schedule.draft import Draft
+from graphc.schedule.layout import lay_out, strides_of
+from graphc.schedule.memory import aligned, pack
+from graphc.schedule.places import Places
+from graphc.schedule.plan import Buffer, Commit, Loop, Machine, Place, Plan, Step, Sweep, walk
+from graphc.schedule.prepare import Copy
+from graphc.schedule.structure import Block
+from graphc.schedule.tiling import choose_share, choose_tile
+from graphc.schedule.uses import assign_roles, drop_unread, lifetimes, used_by
+from graphc.transforms.optimize import optimize
+
+
+def schedule(computation: Computation, machine: Machine) -> Plan:
+    """The plan that runs a lowered computation on `machine`."""
+    plan = _draft(optimize(computation), machine)
+    assign_roles(plan.steps)
+    _finish(plan.steps, 1, machine)
+    _assign_memory(plan)
+    return plan
+
+
+def _draft(computation: Computation, machine: Machine) -> Plan:
+    """The tree of steps, fused, with the Variables written at its end."""
+    places = Places(machine.threads)
+    inputs = [Buffer(x.shape, x.dtype, x.batch, "input", x) for x in computation.inputs]
+    outputs = [Buffer(x.shape, x.dtype, x.batch, "output") for x in computation.outputs]
+    for node, buffer in zip(computation.inputs, inputs):
+        places.put(node, Place(buffer))
+    sparse = sparse_updates(computation)
+    dense = [(variable, x) for variable, x in computation.updates if variable not in sparse]
+    values = [Buffer(x.shape, x.dtype) for _, x in dense]
+    results = zip([*computation.outputs, *(x for _, x in dense)], map(Place, outputs + values))
+    rows = [_copied(x) for scatter in sparse.values() for x in scatter.inputs]
+    block = Block(places, list(results), [*rows, *computation.checks])
+    steps = block.steps()
+    commit(steps, [(x, places.of(v).buffer, value) for (v, x), value in zip(dense, values)])
+    for number, (variable, scatter) in enumerate(sparse.items()):
+        steps.append(_scatter_into(variable, scatter, block.others[2 * number :][:2], block))
+    drop_unread(steps)
+    return Plan(steps, inputs, outputs, places.checks)
+
+
+def _copied(node: Node) -> Node:
+    """A copy stays as it is while Variables are written."""
+    with building(node.provenance):
+        return Copy()(node)
+
+
+def _scatter_into(variable: Variable, scatter: Node, inputs: list[Node], block: Block) -> Step:
+    assert isinstance(scatter.op, ScatterOp)
+    with building(scatter.provenance):
+        node = scatter.op(*inputs)
+    draft = block.expressions.scatter(node, scatter.op, block.places.of(variable))
+    batch = inputs[0].batch or inputs[1].batch
+    return draft if batch is None else Sweep(batch, [draft], Buffer((), INT64))
+
+
+def _finish(steps: list[Step], tile: int, machine: Machine) -> None:
+    """Chooses tiles, layouts and the use of threads, in the order in which the steps run."""
+    is_committed = False
+    for number, step in enumerate(steps):
+        if isinstance(step, Draft):
+            steps[number] = lay_out(step, tile, machine)
+        elif isinstance(step, Loop):
+            _finish(step.steps, tile, machine)
+        elif isinstance(step, Sweep):
+            choose_tile(step, machine)
+            _finish(step.steps, step.tile, machine)
+            choose_share(step, machine)
+            if is_committed:  # Its examples may meet in one row of a Variable.
+                step.share = None
+        is_committed |= isinstance(step, Commit)
+        for buffer in used_by(steps[number]):
+            buffer.strides = buffer.strides or strides_of(buffer)
+
+
+def _assign_memory(plan: Plan) -> None:
+    spans = lifetimes(plan.steps)
+    plan.buffers = list(dict.fromkeys(x for step in walk(plan.steps) for x in used_by(step)))
+    sizes = {}
+    for role in ("shared", "private"):
+        own = {buffer: span for buffer, span in spans.items() if buffer.role == role}
+        offsets, sizes[role] = pack(own, lambda buffer: aligned(buffer.nbytes))
+        for buffer, offset in offsets.items():
+            buffer.offset = offset
+    plan.shared_bytes, plan.private_bytes = sizes["shared"], sizes["private"]

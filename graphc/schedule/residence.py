@@ -1,0 +1,105 @@
+"""Decides which nodes get a kernel and a buffer. The rest are computed inside their one reader."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator, Mapping, Sequence
+from enum import IntEnum
+
+from graphc.ir import Node
+from graphc.ops.primitives import (
+    AxisToBatchOp,
+    BatchBroadcastOp,
+    BatchIndexOp,
+    BroadcastOp,
+    ConcatenateOp,
+    Contract,
+    Elementwise,
+    GatherOp,
+    HostOp,
+    Iota,
+    PadOp,
+    ReshapeOp,
+    ScanOp,
+    View,
+    WindowOp,
+)
+from graphc.schedule.affine import spans_axes
+from graphc.schedule.prepare import Copy, Total, is_matrix_product
+
+_MOST_INLINED = 60
+
+_VIEWS = (View, ReshapeOp, BatchBroadcastOp, AxisToBatchOp)
+_COUNTERS = (Iota, BatchIndexOp)
+_POINTWISE = (Elementwise, GatherOp, Copy, Total)
+
+
+class Need(IntEnum):
+    """What a reader asks of its input."""
+
+    VALUE = 0
+    """Each element once, so it may be computed on the spot."""
+    MEMORY = 1
+    """Elements several times, or in another phase: at most views may lie between it and memory."""
+    STRIDES = 2
+    """Memory at fixed strides, so no padding either."""
+    BUFFER = 3
+
+
+def stored_nodes(
+    nodes: Sequence[Node], roots: Container[Node], phase: Mapping[Node, int]
+) -> set[Node]:
+    """The nodes that are read from memory, leaves included."""
+    needs = dict.fromkeys(nodes, Need.VALUE)
+    readers = dict.fromkeys(nodes, 0)
+    stored = set()
+    for node in reversed(nodes):
+        need = Need.BUFFER if node in roots else max(needs[node], Need(readers[node] > 1))
+        if need >= _tolerance(node):
+            stored.add(node)
+            need = Need.VALUE
+        for x in set(node.inputs):
+            readers[x] += 1
+        for x, own in zip(node.inputs, _needs_of(node, node in stored)):
+            crossing = Need(phase.get(x) != phase.get(node))
+            needs[x] = max(needs[x], own, crossing, min(need, Need.STRIDES))
+    _limit_inlining(nodes, stored)
+    return stored
+
+
+def _tolerance(node: Node) -> Need:
+    """The least need that gives a node a buffer."""
+    if isinstance(node.op, (PadOp, *_COUNTERS)):
+        return Need.STRIDES
+    if isinstance(node.op, _VIEWS):
+        return Need.BUFFER
+    return Need.MEMORY if isinstance(node.op, _POINTWISE) else Need.VALUE
+
+
+def _needs_of(node: Node, is_stored: bool) -> Iterator[Need]:
+    op = node.op
+    for position, x in enumerate(node.inputs):
+        if isinstance(op, HostOp) or (isinstance(op, ScanOp) and position >= op.carries):
+            yield Need.BUFFER
+        elif isinstance(op, ReshapeOp):
+            yield Need.BUFFER if not is_stored and spans_axes(node.shape, x.shape) else Need.VALUE
+        elif is_matrix_product(node) or (isinstance(op, GatherOp) and position == 0):
+            yield Need.STRIDES
+        elif isinstance(op, PadOp | BroadcastOp | BatchBroadcastOp):
+            yield Need.MEMORY
+        elif isinstance(op, WindowOp):
+            yield Need(node.size > x.size)
+        elif isinstance(op, ScanOp | ConcatenateOp):
+            yield Need(node.batched and not x.batched)
+        else:
+            peers = node.inputs if isinstance(op, Contract) else (node, *node.inputs[1:])
+            is_repeated = any(y.size > x.size or y.batched > x.batched for y in peers)
+            yield Need(is_repeated)
+
+
+def _limit_inlining(nodes: Sequence[Node], stored: set[Node]) -> None:
+    """Cuts long chains, since compile time grows faster than a kernel does."""
+    weights: dict[Node, int] = {}
+    for node in nodes:
+        weights[node] = 1 + sum(weights[x] for x in set(node.inputs) if x not in stored)
+        if (weights[node] > _MOST_INLINED and isinstance(node.op, _POINTWISE)) or weights[node] > 2 * _MOST_INLINED:
+            stored.add(node)
