@@ -9,16 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir import Array, Node, NodeLike, Op, Type, as_node
+from graphc.ir import Array, DType, Node, NodeLike, Op, Type, as_node
 from graphc.ir.dtypes import FLOAT64
 from graphc.ops.arithmetic import Clip, Maximum
 from graphc.ops.axes import Axes, as_axes, shifted
 from graphc.ops.elementwise import apply, cast, define, floating, like, widened
 from graphc.ops.functions import Exp, Log
 from graphc.ops.logic import Where
-from graphc.ops.reductions import ReduceMaxOp, ReduceSumOp, Statistic
+from graphc.ops.reductions import ReduceMaxOp, ReduceSumOp, Reduction
 
 __all__ = ["LogSoftmax", "LogSumExp", "ReLU", "Sigmoid", "Softmax", "Softplus"]
+
+_exp_typing = like(np.exp)
 
 
 def _sigmoid(xp: Any, x: Array) -> Array:
@@ -27,13 +29,13 @@ def _sigmoid(xp: Any, x: Array) -> Array:
 
 
 define(
-    "sigmoid", "Sigmoid", lambda g, y, x: g * (y * (1 - y)), typing=like(np.exp), evaluate=_sigmoid
+    "sigmoid", "Sigmoid", lambda g, y, x: g * (y * (1 - y)), typing=_exp_typing, evaluate=_sigmoid
 )
 define(
     "softplus",
     "Softplus",
     lambda g, y, x: g * Sigmoid(x),
-    typing=like(np.exp),
+    typing=_exp_typing,
     evaluate=lambda xp, x: xp.logaddexp(x.astype(FLOAT64), 0),
 )
 
@@ -86,7 +88,7 @@ class Normalization(Op):
     axes: tuple[int, ...]
 
     def infer(self, x: Node) -> Type:
-        return Type(x.shape, x.dtype if x.dtype.kind == "f" else FLOAT64, x.batch)
+        return Type(x.shape, _exp_typing(x)[-1], x.batch)
 
     def total(self, x: Node) -> Node:
         """The sum along the axes, which broadcasts against `x`."""
@@ -114,7 +116,10 @@ class LogSoftmaxOp(Normalization):
         return [grad - SoftmaxOp(self.axes)(*node.inputs) * self.total(grad)]
 
 
-class LogSumExpOp(Statistic):
+class LogSumExpOp(Reduction):
+    def dtype(self, x: Node) -> DType:
+        return _exp_typing(x)[-1]
+
     def reduce(self, x: Node) -> Node:
         parts = _Exponentials(x, self.axes)
         return Log(parts.total) + parts.shift
