@@ -1,0 +1,150 @@
+"""Takes a masked gradient back through one node, and its mask with it where that is possible."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from graphc.ir import Computation, Constant, Node, with_inputs
+from graphc.ir.dtypes import BOOL
+from graphc.ops.activations import Normalization
+from graphc.ops.batch import AxisToBatchOp, BatchBroadcastOp, BatchToAxisOp, batched_like
+from graphc.ops.elementwise import Elementwise, cast
+from graphc.ops.gather import ScatterAddOp
+from graphc.ops.lookup import GatherOp, ScatterOp
+from graphc.ops.matrices import TriangleOp
+from graphc.ops.products import Contract, MatmulOp, OuterOp
+from graphc.ops.reductions import Reduce, ReduceSumOp, Reduction
+from graphc.ops.reshape import ReshapeOp, reshape
+from graphc.ops.shape import ConcatenateOp
+from graphc.ops.sliding import OverlapAddOp, WindowOp
+from graphc.ops.views import BroadcastOp, TransposeOp, View, broadcast_to, transpose
+from graphc.transforms.cotangents import Cotangent, Mask, counted, expanded, is_where, summed
+
+Rule: TypeAlias = Callable[[Node, Node], Sequence[Node | None]]
+"""From a gradient and a node: the gradients of the wanted inputs."""
+
+# Ops by what their rule does with the gradient: hands it on, moves its elements, adds them up, or
+# multiplies it by the other inputs.
+_HANDS_ON = (BroadcastOp, BatchBroadcastOp)
+_MOVES = (ReshapeOp, View, ConcatenateOp, ScatterOp, ScatterAddOp, OverlapAddOp, TriangleOp)
+_ADDS = (GatherOp, WindowOp, BatchToAxisOp, AxisToBatchOp)
+_MULTIPLIES = (MatmulOp, OuterOp, Contract)
+_KEEP_ZEROS = frozenset(("add", "subtract", "negative", "cast"))
+
+
+def pull_back(
+    node: Node, cotangent: Cotangent, wanted: Sequence[int], rule: Rule
+) -> list[Cotangent | None]:
+    """What each wanted input gets."""
+    op, mask = node.op, cotangent.mask
+    if mask is None or op.elementwise or isinstance(op, _HANDS_ON):
+        pending = mask is not None and (cotangent.pending or not _keeps_zeros(node))
+        return _results(node, cotangent.value, rule, [mask] * len(wanted), pending)
+    if not mask.firm:
+        return _results(node, cotangent.settled().value, rule, [None] * len(wanted), False)
+    if isinstance(op, _ADDS):
+        return _through_sum(node, cotangent.settled().value, mask, wanted, rule)
+
+    carried = [_along_shared_axes(mask, node, position) for position in wanted]
+    if all(carried):
+        pending = cotangent.pending or not _keeps_zeros(node)
+        return _results(node, cotangent.value, rule, carried, pending)
+    if isinstance(op, _MOVES):
+        full = batched_like(broadcast_to(mask.node, node.shape), node)
+        moved = [None if x is None else Mask(cast(x, BOOL)) for x in rule(full, node)]
+        return _results(node, cotangent.value, rule, moved, cotangent.pending)
+    if isinstance(op, _MULTIPLIES):
+        node = _silenced(node, mask)
+    return _results(node, cotangent.settled().value, rule, carried, True)
+
+
+def _results(
+    node: Node, grad: Node, rule: Rule, masks: Sequence[Mask | None], pending: bool
+) -> list[Cotangent | None]:
+    """Applies the rule. Where that ends in a selection, the selection joins the mask."""
+    results: list[Cotangent | None] = []
+    for result, mask in zip(rule(grad, node), masks, strict=True):
+        if result is None:
+            results.append(None)
+        elif result is not grad and is_where(result) and any(map(_is_zero, result.inputs[1:])):
+            condition, a, b = result.inputs
+            taken = _is_zero(b)
+            inner = Mask(condition, taken, mask, firm=is_where(node))
+            results.append(Cotangent(expanded(a if taken else b, result), inner, True))
+        else:
+            results.append(Cotangent(result, mask, pending and mask is not None))
+    return results
+
+
+def _through_sum(
+    node: Node, grad: Node, mask: Mask, wanted: Sequence[int], rule: Rule
+) -> list[Cotangent | None]:
+    """An element of the input is in play if the rule adds anything in play into it."""
+    masks: list[Mask | None] = []
+    for position, uses in zip(wanted, rule(counted(mask, grad), node)):
+        x = node.inputs[position]
+        masks.append(None if uses is None else Mask(summed(uses, x, _leaves_batch(uses, x)) > 0))
+    return _results(node, grad, rule, masks, False)
+
+
+def _leaves_batch(grad: Node, x: Node) -> bool:
+    return grad.batched and not x.batched
+
+
+def _silenced(product: Node, mask: Mask) -> Node:
+    """A product with zeros for the rows of its factors that only unused results read."""
+    masks = [_along_shared_axes(mask, product, i) for i in range(len(product.inputs))]
+    factors = [x if own is None else own.select(x) for x, own in zip(product.inputs, masks)]
+    return with_inputs(product, factors)
+
+
+def _along_shared_axes(mask: Mask, node: Node, position: int) -> Mask | None:
+    """The mask for an input, if it varies only along axes that the input shares with the node."""
+    x, flags = node.inputs[position], mask.node
+    if any(isinstance(field, Computation) for field in vars(node.op).values()):
+        return None  # What is inside may combine examples.
+    if isinstance(node.op, _MULTIPLIES) and _leaves_batch(flags, x):
+        return None  # A selection here would part the product from its sum over the batch.
+    if not flags.shape:
+        return mask
+    flags = reshape(flags, (1,) * (node.ndim - flags.ndim) + flags.shape)
+    shared = _shared_axes(node, position)
+    others = [axis for axis in range(node.ndim) if axis not in shared]
+    if any(flags.shape[axis] != 1 for axis in others):
+        return None
+    shape = [1 if axis is None else flags.shape[axis] for axis in shared]
+    order = [axis for axis in shared if axis is not None]
+    return Mask(reshape(transpose(flags, order + others), shape))
+
+
+def _shared_axes(node: Node, position: int) -> Sequence[int | None]:
+    """For each axis of an input, the node's axis along which both are independent, if any."""
+    op, x = node.op, node.inputs[position]
+    if isinstance(op, Reduction | Reduce | Normalization):
+        kept = [axis for axis in range(x.ndim) if axis not in op.axes]
+        places = dict(zip(kept, kept if node.ndim == x.ndim else range(node.ndim)))
+        return [places.get(axis) for axis in range(x.ndim)]
+    if isinstance(op, TransposeOp):
+        return [op.axes.index(axis) for axis in range(x.ndim)]
+    if isinstance(op, Contract):
+        return [op.output.index(i) if i in op.output else None for i in op.operands[position]]
+    if isinstance(op, OuterOp):
+        return [position]
+    if isinstance(op, MatmulOp) and x.ndim > 1:
+        rank = max(factor.ndim for factor in node.inputs) - 2
+        stack = enumerate(x.shape[:-2], rank + 2 - x.ndim)
+        last = (None, node.ndim - 1) if position else (rank, None)
+        return [*(axis if size == node.shape[axis] else None for axis, size in stack), *last]
+    return [None] * x.ndim
+
+
+def _keeps_zeros(node: Node) -> bool:
+    """Whether the rule turns 0 into 0, whatever values the node and its inputs have."""
+    if isinstance(node.op, Elementwise):
+        return node.op.function in _KEEP_ZEROS
+    return isinstance(node.op, (*_HANDS_ON, *_MOVES, ReduceSumOp))
+
+
+def _is_zero(node: Node) -> bool:
+    return isinstance(node, Constant) and node.literal and not node.shape and not node.value
