@@ -113,5 +113,6 @@ class Prepared:
 
 def stand_in(node: Node) -> Placeholder:
     """An input that takes the place of `node`, and goes by its name in messages."""
-    with building(node.provenance._replace(owner=node.provenance.owner or node)):
+    owner = node.provenance.owner
+    with building(node.provenance._replace(owner=node if owner is None else owner)):
         return Placeholder(node.shape, node.batch, node.dtype, name=node.name)
