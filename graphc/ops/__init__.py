@@ -6,18 +6,24 @@ from graphc.ops import operators as operators
 from graphc.ops.activations import *
 from graphc.ops.arithmetic import *
 from graphc.ops.batch import *
+from graphc.ops.convolution import *
 from graphc.ops.creation import *
 from graphc.ops.cumulative import *
+from graphc.ops.custom import *
 from graphc.ops.einsum import *
 from graphc.ops.functions import *
 from graphc.ops.gather import *
 from graphc.ops.identity import *
+from graphc.ops.linalg import *
 from graphc.ops.logic import *
 from graphc.ops.matrices import *
+from graphc.ops.pooling import *
 from graphc.ops.powers import *
 from graphc.ops.products import *
+from graphc.ops.random import *
 from graphc.ops.reductions import *
 from graphc.ops.shape import *
+from graphc.ops.sorting import *
 from graphc.ops.statistics import *
 
 # Type checkers follow the star imports themselves, and cannot read a computed list.

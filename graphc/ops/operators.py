@@ -11,6 +11,7 @@ from graphc.errors import DTypeError, GraphError
 from graphc.ir import Constant, Node, NodeLike, label
 from graphc.ops.arithmetic import Abs, Clip, Negative
 from graphc.ops.axes import Axes
+from graphc.ops.dispatch import array_function, array_ufunc
 from graphc.ops.elementwise import Elementwise, apply
 from graphc.ops.indexing import getitem
 from graphc.ops.logic import Cast
@@ -156,7 +157,8 @@ _METHODS: dict[str, Any] = {
     "__iter__": _rows,
     "__getitem__": getitem,
     "__setitem__": _no_assignment,
-    "__array_ufunc__": None,
+    "__array_ufunc__": array_ufunc,
+    "__array_function__": array_function,
     "T": property(Transpose),
     "mT": property(lambda self: SwapAxes(self, -1, -2)),
     "astype": Cast,

@@ -1,0 +1,311 @@
+"""NumPy's functions in terms of the operations. Each takes NumPy's own parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphc.errors import DTypeError, ShapeError
+from graphc.ir import Node, as_node, label
+from graphc.ops import creation, gather, linalg, matrices, reductions, shape, sorting, statistics
+from graphc.ops.arithmetic import Clip, Round
+from graphc.ops.axes import Axes, as_axes, as_axis, joint_shape, listed, whole, wholes
+from graphc.ops.cumulative import CumSum
+from graphc.ops.einsum import Einsum
+from graphc.ops.elementwise import apply, cast
+from graphc.ops.logic import Cast, Where
+from graphc.ops.products import Matmul, Outer, contract
+from graphc.ops.reshape import reshape
+from graphc.ops.views import select
+
+
+class Slogdet(NamedTuple):
+    sign: Node
+    logabsdet: Node
+
+
+def _only(what: str, value: object, *allowed: object) -> None:
+    if value not in allowed:
+        raise DTypeError(f"{what}={value!r:.40} has no counterpart that takes nodes")
+
+
+def _typed(x: Node, dtype: Any) -> Node:
+    return x if dtype is None else Cast(x, dtype)
+
+
+def _flat(x: Any) -> Node:
+    return shape.Flatten(x)
+
+
+def _with_dtype(method: str) -> Callable[..., Node]:
+    def reduce(a: Node, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
+        return _typed(getattr(_typed(a, dtype), method)(axis, keepdims=keepdims), dtype)
+
+    return reduce
+
+
+def _method(method: str) -> Callable[..., Node]:
+    return lambda a, axis=None, *, keepdims=False: getattr(a, method)(axis, keepdims=keepdims)
+
+
+def _spread(constructor: Callable[..., Node]) -> Callable[..., Node]:
+    def spread(
+        a: Node, axis: Axes = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
+    ) -> Node:
+        return constructor(_typed(a, dtype), axis, ddof, keepdims=keepdims)
+
+    return spread
+
+
+def _sorter(constructor: Callable[..., Node]) -> Callable[..., Node]:
+    """Every kind of sort gives what the stable one may."""
+    return lambda a, axis=-1, kind=None, *, stable=None: constructor(a, axis)
+
+
+def _norm(x: Node, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Node:
+    axes = as_axes(axis, x, "np.linalg.norm")
+    if ord is None or (ord == "fro" and len(axes) == 2):
+        return statistics.Norm(x, axis, keepdims=keepdims)
+    if len(axes) == 1:
+        return statistics.Norm(x, axis, ord, keepdims=keepdims)
+    if len(axes) != 2:
+        raise ShapeError(f"np.linalg.norm with an ord needs one axis or two of {label(x)}")
+    _only("np.linalg.norm of a matrix with ord", ord, 1, -1, np.inf, -np.inf)
+    sums = statistics.Norm(x, axes[abs(ord) != 1], 1, keepdims=True)
+    extreme = reductions.ReduceMax if ord > 0 else reductions.ReduceMin
+    return extreme(sums, axes, keepdims=keepdims)
+
+
+def _tensordot(a: Any, b: Any, axes: Any = 2) -> Node:
+    a, b = as_node(a), as_node(b)
+    if not isinstance(axes, Sequence | np.ndarray):
+        count = whole(axes, "The axes of np.tensordot")
+        axes = range(-count, 0), range(count)
+    left, right = (as_axes(own, x, "np.tensordot") for own, x in zip(axes, (a, b)))
+    if [a.shape[axis] for axis in left] != [b.shape[axis] for axis in right]:
+        raise ShapeError(f"A product cannot pair the axes {left} and {right} of {listed((a, b))}")
+    first = tuple(range(a.ndim))
+    second = tuple(dict(zip(right, left)).get(axis, a.ndim + axis) for axis in range(b.ndim))
+    return contract([first, second], tuple(i for i in first + second if i not in left), a, b)
+
+
+def _dot(a: Any, b: Any) -> Node:
+    a, b = as_node(a), as_node(b)
+    if not a.ndim or not b.ndim:
+        return a * b
+    return Matmul(a, b) if b.ndim <= 2 else _tensordot(a, b, (-1, -2))
+
+
+def _inner(a: Any, b: Any) -> Node:
+    a, b = as_node(a), as_node(b)
+    return _tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else a * b
+
+
+def _diag(v: Node, k: int = 0) -> Node:
+    if v.ndim == 2:
+        return matrices.Diagonal(v, k)
+    if v.ndim != 1:
+        raise ShapeError(f"np.diag needs a vector or a matrix, but got {label(v)}")
+    square = (v.size + abs(whole(k, "The diagonal of np.diag")),) * 2
+    on_diagonal = creation.positions(square, 1) - creation.positions(square, 0) == k
+    return Where(on_diagonal, shape.Pad(v, (max(k, 0), max(-k, 0))), v.dtype.type(0))
+
+
+def _slogdet(a: Node) -> Slogdet:
+    sign = linalg.DeterminantSignOp()(a)
+    return Slogdet(sign, Where(sign == 0, -np.inf, linalg.LogDet(a)))
+
+
+def _reshape(a: Node, shape: Any = None, order: str = "C", *, newshape: Any = None) -> Node:
+    _only("np.reshape with order", order, "C")
+    return a.reshape(newshape if shape is None else shape)
+
+
+def _moveaxis(a: Node, source: Axes, destination: Axes) -> Node:
+    sources, places = (as_axes(axes, a, "np.moveaxis") for axes in (source, destination))
+    if len(sources) != len(places):
+        raise ShapeError(f"np.moveaxis needs a destination for each of the axes {source}")
+    order = [axis for axis in range(a.ndim) if axis not in sources]
+    for place, axis in sorted(zip(places, sources)):
+        order.insert(place, axis)
+    return shape.Transpose(a, order)
+
+
+def _at_least(rank: int, x: Any) -> Node:
+    node = as_node(x)
+    return reshape(node, (1,) * (rank - node.ndim) + node.shape)
+
+
+def _concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None) -> Node:
+    parts = map(_flat, arrays) if axis is None else list(arrays)
+    return _typed(shape.Concatenate(parts, axis or 0), dtype)
+
+
+def _hstack(tup: Any) -> Node:
+    parts = [_at_least(1, x) for x in tup]
+    return shape.Concatenate(parts, min(parts[0].ndim - 1, 1))
+
+
+def _column_stack(tup: Any) -> Node:
+    return shape.Concatenate([x if x.ndim > 1 else _at_least(2, x).T for x in map(as_node, tup)], 1)
+
+
+def _array_split(ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Node]:
+    size = ary.shape[as_axis(axis, ary, "np.array_split")]
+    if np.ndim(indices_or_sections) == 0:
+        sizes = list(map(len, np.array_split(np.empty((size, 0)), indices_or_sections)))
+        indices_or_sections = np.cumsum(sizes)[:-1]
+    return shape.Split(ary, indices_or_sections, axis)
+
+
+def _pad(array: Node, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Node:
+    _only("np.pad with mode", mode, "constant")
+    return shape.Pad(array, pad_width, constant_values)
+
+
+def _repeat(a: Node, repeats: Any, axis: int | None = None) -> Node:
+    a, axis = (_flat(a), 0) if axis is None else (a, as_axis(axis, a, "np.repeat"))
+    counts = wholes(repeats, "A count of np.repeat")
+    return gather.Gather(a, np.repeat(np.arange(a.shape[axis]), counts), axis)
+
+
+def _roll(a: Node, shift: Any, axis: Any = None) -> Node:
+    if axis is None:
+        return reshape(_roll(_flat(a), shift, 0), a.shape)
+    shifts, axes = wholes(shift, "A shift of np.roll"), wholes(axis, "An axis of np.roll")
+    for distance, each in zip(*np.broadcast_arrays(shifts, axes)):
+        size = a.shape[as_axis(each, a, "np.roll")]
+        a = shape.Concatenate(shape.Split(a, [-distance % max(size, 1)], each)[::-1], each)
+    return a
+
+
+def _diff(a: Node, n: int = 1, axis: int = -1) -> Node:
+    axis = as_axis(axis, a, "np.diff")
+    if whole(n, "The order of np.diff") < 0:
+        raise ShapeError(f"The order of np.diff cannot be negative, but is {n}")
+    for _ in range(n):
+        cells = range(a.shape[axis])
+        later, earlier = select(a, {axis: cells[1:]}), select(a, {axis: cells[:-1]})
+        a = apply("not_equal" if a.dtype == bool else "subtract", later, earlier)
+    return a
+
+
+def _take(a: Any, indices: Any, axis: int | None = None) -> Node:
+    return gather.Gather(_flat(a) if axis is None else a, indices, axis or 0)
+
+
+def _take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Node:
+    return gather.TakeAlongAxis(_flat(arr) if axis is None else arr, indices, axis or 0)
+
+
+def _clip(
+    a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+) -> Node:
+    return Clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
+
+
+def _round(a: Node, decimals: int = 0) -> Node:
+    scale = 10.0 ** abs(whole(decimals, "The decimals of np.round"))
+    if decimals < 0:
+        return cast(Round(a / scale) * scale, a.dtype)
+    return Round(a * scale) / scale if decimals and a.dtype.kind == "f" else Round(a)
+
+
+def _full_like(a: Node, fill_value: Any, dtype: Any = None) -> Node:
+    zeros = creation.ZerosLike(a, dtype)
+    return Where(zeros, zeros, creation.Full(a.shape, Cast(fill_value, zeros.dtype)))
+
+
+def _broadcast_arrays(*args: Any) -> tuple[Node, ...]:
+    nodes = list(map(as_node, args))
+    return tuple(shape.BroadcastTo(x, joint_shape("np.broadcast_arrays", *nodes)) for x in nodes)
+
+
+def vecdot(a: Any, b: Any) -> Node:
+    """The sum of products along the last axis."""
+    return Einsum("...i,...i->...", a, b)
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "shape": lambda a: a.shape,
+    "ndim": lambda a: a.ndim,
+    "size": lambda a, axis=None: a.size if axis is None else a.shape[axis],
+    "result_type": lambda *xs: np.result_type(*(x.dtype if isinstance(x, Node) else x for x in xs)),
+    "astype": lambda x, dtype, *, copy=True: Cast(x, dtype),
+    "copy": lambda a: a,
+    "where": lambda condition, x, y: Where(condition, x, y),
+    "clip": _clip,
+    **dict.fromkeys(["round", "around"], _round),
+    # Reductions
+    **{name: _with_dtype(name) for name in ("sum", "mean", "prod")},
+    **{name: _method(name) for name in ("max", "min", "any", "all", "argmax", "argmin")},
+    "amax": _method("max"),
+    "amin": _method("min"),
+    "var": _spread(statistics.Variance),
+    "std": _spread(statistics.Std),
+    "cumsum": lambda a, axis=None, dtype=None: _typed(CumSum(_typed(a, dtype), axis), dtype),
+    "diff": _diff,
+    "sort": _sorter(sorting.Sort),
+    "argsort": _sorter(sorting.ArgSort),
+    "linalg.norm": _norm,
+    "linalg.vector_norm": lambda x, *, axis=None, keepdims=False, ord=2: statistics.Norm(
+        x, axis, ord, keepdims=keepdims
+    ),
+    # Products and matrices
+    "einsum": lambda spec, *operands, optimize=False: Einsum(spec, *operands),
+    "dot": _dot,
+    "inner": _inner,
+    "vdot": lambda a, b: Matmul(_flat(a), _flat(b)),
+    **dict.fromkeys(["tensordot", "linalg.tensordot"], _tensordot),
+    **dict.fromkeys(["outer", "linalg.outer"], Outer),
+    "linalg.matmul": Matmul,
+    "linalg.vecdot": vecdot,
+    "linalg.cholesky": lambda a, *, upper=False: (
+        linalg.Cholesky(a.mT).mT if upper else linalg.Cholesky(a)
+    ),
+    "linalg.solve": linalg.Solve,
+    "linalg.inv": linalg.Inverse,
+    "linalg.slogdet": _slogdet,
+    "linalg.diagonal": lambda x, *, offset=0: matrices.Diagonal(x, offset, -2, -1),
+    "linalg.trace": lambda x, *, offset=0: matrices.Trace(x, offset, -2, -1),
+    "diag": _diag,
+    "diagonal": matrices.Diagonal,
+    "trace": matrices.Trace,
+    "tril": matrices.Tril,
+    "triu": matrices.Triu,
+    # Shape
+    "reshape": _reshape,
+    "ravel": _flat,
+    "transpose": shape.Transpose,
+    **dict.fromkeys(["matrix_transpose", "linalg.matrix_transpose"], lambda x: x.mT),
+    "swapaxes": lambda a, axis1, axis2: shape.SwapAxes(a, axis1, axis2),
+    "moveaxis": _moveaxis,
+    "expand_dims": shape.ExpandDims,
+    "squeeze": shape.Squeeze,
+    "atleast_1d": lambda x: _at_least(1, x),
+    "atleast_2d": lambda x: _at_least(2, x),
+    "broadcast_to": shape.BroadcastTo,
+    "broadcast_arrays": _broadcast_arrays,
+    "pad": _pad,
+    "flip": shape.Flip,
+    "flipud": lambda m: shape.Flip(m, 0),
+    "fliplr": lambda m: shape.Flip(m, 1),
+    "roll": _roll,
+    "concatenate": _concatenate,
+    "stack": lambda arrays, axis=0, *, dtype=None: _typed(shape.Stack(list(arrays), axis), dtype),
+    "hstack": _hstack,
+    "vstack": lambda tup: shape.Concatenate([_at_least(2, x) for x in tup]),
+    "column_stack": _column_stack,
+    "split": lambda ary, indices_or_sections, axis=0: shape.Split(ary, indices_or_sections, axis),
+    "array_split": _array_split,
+    "tile": shape.Tile,
+    "repeat": _repeat,
+    # Indexing and creation
+    "take": _take,
+    "take_along_axis": _take_along_axis,
+    "zeros_like": creation.ZerosLike,
+    "ones_like": creation.OnesLike,
+    "full_like": _full_like,
+}
