@@ -1,0 +1,222 @@
+"""What cannot be imported is refused with a GraphError that says why."""
+
+import numpy as np
+import onnx
+import pytest
+
+from graphc import graph
+from graphc import onnx as graphc_onnx
+from tests.onnx.models import assert_same, convnet, normal, parse, reference, transformer
+from tests.onnx.test_load import BATCH_PATTERNS, INTEGERS
+
+
+def refusal(model, kind=graph.GraphError, **options):
+    with pytest.raises(kind) as caught:
+        graphc_onnx.load(model, **options)
+    return str(caught.value)
+
+
+def test_one_error_lists_every_operator_attribute_and_type():
+    message = refusal(
+        parse("""(float[2] x, string[1] text, bool c) => (float[2] y) {
+            a = NonZero(x)
+            b = NonZero(a)
+            d = local.Mystery(b)
+            e = Cast<to = 16>(d)
+            f = Pad<mode = "spiral">(e, a)
+            g = Relu<gain = 2>(f)
+            y = If(g) <then_branch = p () => (float[2] r) { r = Unique(x) },
+                       else_branch = q () => (float[2] s) { s = Neg(x) }>
+        }""")
+    )
+    for part in (
+        "NonZero ('a' and 1 more)",
+        "local.Mystery",
+        "bfloat16",
+        "spiral",
+        "gain",
+        "Unique",
+        "string",
+    ):
+        assert part in message
+
+
+def test_an_open_axis_shows_the_shapes_to_pass():
+    assert "shapes={'ids': (length,), 'mask': (length,)}" in refusal(transformer())
+    assert "shapes={'ids': (batch, length), " in refusal(transformer(), batched=False)
+
+
+def test_wrong_shapes_are_named():
+    assert "inputs are ['ids', 'mask']" in refusal(
+        transformer(), graph.ShapeError, shapes={"id": (3,)}
+    )
+    assert "(batch, 3, 9, 8)" in refusal(convnet(), graph.ShapeError, shapes={"x": (3, 9, 9)})
+    assert "must map" in refusal(convnet(), graph.ShapeError, shapes=(3, 9, 8))
+    assert "of length 1" in refusal(convnet(2), graph.ShapeError, batched=True)
+    assert "True or False" in refusal(convnet(), graph.BatchError, batched="rows")
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Softmax<axis = 0>(x)",
+        "y = Concat<axis = 0>(x, x)",
+        "y = Gather(x, first)",
+        "y = Slice(x, zero, one)",
+        "y = CumSum(x, first)",
+        "t = Transpose(x)  y = MatMul(x, t)",
+        "y = Add(x, w)",
+        "shape = Constant<value_ints = [3, -1]>()  y = Reshape(x, shape)",
+        "shape = Constant<value_ints = [1, 4]>()  y = Reshape(x, shape)",
+        "n = Shape<end = 1>(x)  more = Add(n, one)  y = ConstantOfShape(more)",
+        "n = Shape<end = 1>(x)  few = Min(n, two)  y = ConstantOfShape(few)",
+        # Its values at 1 and at 2 are those of n itself.
+        "n = Shape<end = 1>(x)  three = Add(one, two)  r = Mod(n, three)  y = ConstantOfShape(r)",
+    ],
+)
+def test_what_mixes_examples_is_refused_with_a_way_out(nodes):
+    message = refusal(
+        parse(f"(float[n, 4] x) => (float[] y) {{ {nodes} }}", w=normal(4, 4), **INTEGERS)
+    )
+    assert "batched=False" in message
+
+
+def test_a_shape_from_an_input_is_refused():
+    model = parse("(float[4] x, int64[2] shape) => (float[] y) { y = Reshape(x, shape) }")
+    assert "the values of the input 'shape'" in refusal(model)
+
+
+def test_a_function_that_calls_itself():
+    function = (
+        '<domain: "local", opset_import: ["local": 1]> Again(a) => (b) { b = local.Again(a) }'
+    )
+    model = parse("(float[1] x) => (float[1] y) { y = local.Again(x) }", functions=function)
+    assert "calls itself" in refusal(model, graph.FormatError)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: b"", lambda data: data[:-99], lambda data: b"\x89PNG\r\n"]
+)
+def test_a_damaged_file(tmp_path, damage):
+    path = tmp_path / "model.onnx"
+    path.write_bytes(damage(convnet().SerializeToString()))
+    assert "model.onnx is damaged" in refusal(path, graph.FormatError)
+
+
+def test_a_damaged_graph():
+    model = convnet()
+    model.graph.initializer[0].raw_data = b"short"
+    model.graph.node[2].input[0] = "nowhere"
+    message = refusal(model, graph.FormatError)
+    assert "'filters' cannot be read" in message and "'nowhere'" in message
+
+
+@pytest.fixture
+def split_model(tmp_path):
+    """A model in a folder of its own, with its weights in a second file."""
+    path = tmp_path / "folder" / "model.onnx"
+    path.parent.mkdir()
+    onnx.save(convnet(), path, save_as_external_data=True, location="weights", size_threshold=0)
+    return path
+
+
+def relocate(path, **entries):
+    model = onnx.load(path, load_external_data=False)
+    for entry in (entry for tensor in model.graph.initializer for entry in tensor.external_data):
+        entry.value = entries.get(entry.key, entry.value)
+    path.write_bytes(model.SerializeToString())
+
+
+def test_external_data_is_read(split_model, backend):
+    feeds = {"x": normal(2, 3, 9, 8)}
+    assert_same(
+        graph.run(graphc_onnx.load(split_model).outputs, feeds), reference(convnet(), feeds)
+    )
+
+
+def test_external_data_in_a_cache_of_links_is_read(split_model, tmp_path):
+    for name in ("model.onnx", "weights"):
+        (tmp_path / "snapshot").mkdir(exist_ok=True)
+        (tmp_path / "snapshot" / name).symlink_to(split_model.parent / name)
+    loaded = graphc_onnx.load(tmp_path / "snapshot" / "model.onnx")
+    np.testing.assert_array_equal(loaded.variables["w"].value, normal(5, 4))
+
+
+@pytest.mark.parametrize("how", ["relative", "absolute", "link"])
+def test_external_data_stays_in_the_models_folder(split_model, tmp_path, how):
+    outside = (split_model.parent / "weights").rename(tmp_path / "weights")
+    if how == "link":
+        (split_model.parent / "weights").symlink_to(outside)
+    else:
+        relocate(split_model, location="../weights" if how == "relative" else str(outside))
+    assert "outside the model's folder" in refusal(split_model, graph.FormatError)
+
+
+def test_external_data_that_is_short_missing_or_has_no_folder(split_model):
+    assert "pass that file's path" in refusal(onnx.load(split_model, load_external_data=False))
+    relocate(split_model, offset="999999")
+    assert "at offset 999999" in refusal(split_model, graph.FormatError)
+    relocate(split_model, location="gone")
+    assert "no such file" in refusal(split_model, graph.FormatError)
+
+
+NUMBERS = [0, 1, -1, 2, 3, -7, 10**6, 2**31, 2**62, -(2**63)]
+
+
+def mutate(model, rng):
+    """Changes one operator, wire, attribute, integer, type, size or opset."""
+
+    def pick(options):
+        return options[rng.integers(len(options))]
+
+    graph_, node = model.graph, pick(model.graph.node)
+    tensor = pick(graph_.initializer)
+    match rng.integers(8):
+        case 0:
+            node.op_type = pick([schema.name for schema in onnx.defs.get_all_schemas()])
+        case 1 if node.input:
+            node.input[rng.integers(len(node.input))] = pick(
+                ["", tensor.name, *pick(graph_.node).output]
+            )
+        case 2 | 3 if node.attribute:
+            attribute = pick(node.attribute)
+            if attribute.ints:
+                attribute.ints[rng.integers(len(attribute.ints))] = pick(NUMBERS)
+                del attribute.ints[rng.integers(8) :]
+            else:
+                attribute.i = pick(NUMBERS)
+        case 4:
+            node.input.append(tensor.name) if rng.integers(2) else node.output.append("more")
+        case 5:
+            tensor.data_type = rng.integers(20)
+        case 6:
+            pick(graph_.input[0].type.tensor_type.shape.dim).dim_value = pick(NUMBERS)
+        case _:
+            model.opset_import[0].version = rng.integers(32)
+
+
+def test_each_mutated_model_loads_or_raises_a_graph_error(effort):
+    patterns = [
+        parse(f"(float[n, 4, 6] x) => (float[] y) {{ {nodes} }}", w=normal(6, 6), **INTEGERS)
+        for nodes in BATCH_PATTERNS.values()
+    ]
+    originals = [model.SerializeToString() for model in [convnet(), transformer(), *patterns]]
+    outcomes = set()
+    for seed in range(1000 * effort):
+        rng = np.random.default_rng(seed)
+        data = bytearray(originals[seed % len(originals)])
+        shapes = {"ids": (3,)} if seed % len(originals) == 1 else None
+        if rng.integers(4):
+            model = onnx.load_from_string(bytes(data))
+            for _ in range(rng.integers(1, 4)):
+                mutate(model, rng)
+            data = model.SerializeToString()
+        else:
+            data[rng.integers(len(data))] = rng.integers(256)
+        try:
+            outcomes.add(type(graphc_onnx.load(bytes(data), shapes, [None, True][seed % 2])))
+        except graph.GraphError as error:
+            outcomes.add(type(error))
+        except Exception as error:
+            raise AssertionError(f"seed {seed}") from error
+    assert {graphc_onnx.Model, graph.GraphError, graph.FormatError} <= outcomes
