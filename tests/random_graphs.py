@@ -25,7 +25,7 @@ from graphc.transforms.lower import Lowering, lower
 from graphc.transforms.optimize import optimize
 from graphc.transforms.rewriting import Rewrites
 from graphc.transforms.stabilize import stabilize
-from tests.random_moves import MOVES
+from tests.random_moves import MOVES, binary
 
 RUN_SEED = 7
 LARGEST = 6000  # elements of one example
@@ -44,6 +44,9 @@ class Draw:
         self.float = self.choice(["float32", "float64"])
         self.batches = self.choice([[None], *[[None, True, True]] * 6, [None, True, True, "other"]])
         self.pool, self.feeds, self.depth = [], {}, 0
+        # Most graphs use only a few kinds of move, which then meet each other often.
+        kinds = self.shuffled(dict.fromkeys(MOVES))[: self.choice([3, 5, 8, len(MOVES)])]
+        self.moves = [move for move in MOVES if move in kinds or move is binary]
 
     def choice(self, options):
         return options[self.below(len(options))]
@@ -83,7 +86,9 @@ class Draw:
         elif dtype.kind == "f":
             value = self.numbers.standard_normal(whole)
         else:
-            value = self.numbers.integers(-9 * (dtype.kind == "i"), 2 if dtype == bool else 9, whole)
+            value = self.numbers.integers(
+                -9 * (dtype.kind == "i"), 2 if dtype.kind == "b" else 9, whole
+            )
         value = np.asarray(value).astype(dtype)
         if batch is None and self.chance(0.15):
             return graph.Constant(value)
@@ -151,7 +156,7 @@ class Draw:
         count = len(self.pool)
         while len(self.pool) == count:
             try:
-                self.add(self.choice(MOVES)(self))
+                self.add(self.choice(self.moves)(self))
             except (graph.ShapeError, graph.BatchError, graph.DTypeError):
                 count = len(self.pool)
 
@@ -255,7 +260,9 @@ class _Noisy(Interpreter):
         else:
             return result
         info = np.finfo(node.dtype)
-        error = (info.eps * scale + info.smallest_subnormal * (scale != 0)) * self.noise(result.shape)
+        error = (info.eps * scale + info.smallest_subnormal * (scale != 0)) * self.noise(
+            result.shape
+        )
         return np.where(np.isfinite(error), result + error, result).astype(node.dtype)
 
 

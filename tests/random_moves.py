@@ -90,7 +90,9 @@ def choice(draw):
     x = draw.node()
     mask = getattr(g, draw.choice(COMPARISONS))(x, draw.partner(x))
     other = draw.partner(x) > 0
-    mask = draw.choice([mask, g.LogicalNot(mask), g.LogicalAnd(mask, other), g.LogicalOr(mask, other)])
+    mask = draw.choice(
+        [mask, g.LogicalNot(mask), g.LogicalAnd(mask, other), g.LogicalOr(mask, other)]
+    )
     return mask if draw.chance(0.2) else g.Where(mask, x, draw.choice([0, draw.partner(x)]))
 
 
@@ -196,7 +198,13 @@ def slices(draw):
 
     def key(size):
         cut = draw.below(size + 1)
-        keys = [slice(None), slice(cut, None), slice(cut), slice(None, None, 2), slice(cut, None, -1)]
+        keys = [
+            slice(None),
+            slice(cut, None),
+            slice(cut),
+            slice(None, None, 2),
+            slice(cut, None, -1),
+        ]
         return draw.choice(keys + [draw.below(size)] * (size > 0))
 
     return x[tuple(map(key, x.shape))]

@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any
 
-from graphc.ir import Node
+from graphc.ir import Node, joint_batch
 from graphc.ir.dtypes import FLOAT16
 from graphc.ops.creation import positions
 from graphc.ops.elementwise import apply, cast, widened
-from graphc.ops.primitives import Contract, Reduce, ReshapeOp, ScatterOp, SliceOp, TransposeOp
+from graphc.ops.primitives import (
+    ConcatenateOp,
+    Contract,
+    Reduce,
+    ReshapeOp,
+    ScatterOp,
+    SliceOp,
+    TransposeOp,
+)
 from graphc.ops.reshape import reshape
 from graphc.ops.views import broadcast_to, select, transpose
-from graphc.transforms.forms import Readers, expanded, filled, function, regrouping
+from graphc.transforms.forms import Readers, expanded, filled, function, regrouping, relabels
 from graphc.transforms.rewriting import Rewrites
 from graphc.transforms.sums import SUMS
 
@@ -47,15 +56,40 @@ def repeated_reduction(node: Node, readers: Readers) -> Node | None:
     return reshape(merged(source), node.shape)
 
 
+@ALGEBRA.on(Reduce)
+def sum_of_negated(node: Node, readers: Readers) -> Node | None:
+    """The result is negated, and not every element."""
+    (x,) = node.inputs
+    if _is_sum(node) and function(x) == "negative" and readers.once(x):
+        return apply("negative", node.op(*x.inputs))
+    return None
+
+
 @ALGEBRA.on(TransposeOp)
 def transposed_contraction(node: Node, readers: Readers) -> Node | None:
-    """A contraction writes its result in any order."""
+    """A contraction writes its result in any order, and so do several that are joined."""
     op: Any = node.op
     (x,) = node.inputs
-    if not isinstance(x.op, Contract) or not readers.once(x):
+    if not isinstance(x.op, ConcatenateOp) or not readers.once(x):
+        return _in_order(x, op.axes, readers)
+    pieces = [
+        y for y in (_in_order(piece, op.axes, readers) for piece in x.inputs) if y is not None
+    ]
+    return (
+        ConcatenateOp(op.axes.index(x.op.axis))(*pieces) if len(pieces) == len(x.inputs) else None
+    )
+
+
+def _in_order(x: Node, axes: Sequence[int], readers: Readers) -> Node | None:
+    """`x` transposed, if it is a contraction (but for axes of size 1) with no other use."""
+    source = x.inputs[0] if isinstance(x.op, ReshapeOp) and relabels(x) else x
+    if not isinstance(source.op, Contract) or not (readers.once(x) and readers.once(source)):
         return None
-    output = tuple(x.op.output[axis] for axis in op.axes)
-    return dataclasses.replace(x.op, output=output)(*x.inputs)
+    labels = [label for label, size in zip(source.op.output, source.shape) if size != 1]
+    wide = [axis for axis, size in enumerate(x.shape) if size != 1]
+    output = tuple(labels[wide.index(axis)] for axis in axes if axis in wide)
+    result = dataclasses.replace(source.op, output=output)(*source.inputs)
+    return reshape(result, (x.shape[axis] for axis in axes))
 
 
 @ALGEBRA.on(SliceOp)
@@ -77,8 +111,9 @@ def sliced_contraction(node: Node, readers: Readers) -> Node | None:
 def scaled_scatter(node: Node, readers: Readers) -> Node | None:
     """A factor goes into the rows of a table's gradient, and not over the whole table."""
     for position, x in enumerate(node.inputs[: 1 if function(node) == "divide" else 2]):
-        others = [y for i, y in enumerate(node.inputs) if i != position]
-        if _is_sparse(x) and x.type == node.type and all(y.size == 1 for y in others):
+        if not _is_sparse(x) or x.type != node.type:
+            continue
+        if all(y.size == 1 for i, y in enumerate(node.inputs) if i != position):
             indices, values = x.inputs
             operands = [values if y is x else reshape(y, ()) for y in node.inputs]
             return x.op(indices, node.op(*operands))
@@ -90,9 +125,12 @@ def summed_scatter(node: Node, readers: Readers) -> Node | None:
     """A sum of tables, such as one for each step of a loop, is one table with all their rows."""
     op: Any = node.op
     (x,) = node.inputs
-    if not isinstance(x.op, ScatterOp) or op.kind != "sum" or x.op.axis in op.axes:
+    if not isinstance(x.op, ScatterOp) or not _is_sum(node):
         return None
     indices, values = x.inputs
+    if x.op.axis in op.axes:  # Then it does not matter where the values went.
+        values = expanded(values, values.type._replace(batch=joint_batch(indices, values)))
+        return Reduce("sum", op.axes, x.op.over_batch or op.over_batch)(values)
     joined = sorted((*op.axes, x.op.axis))
     before, after = (
         [axis for axis in axes if axis not in joined]
@@ -149,6 +187,10 @@ def half_precision_sum(node: Node, readers: Readers) -> Node | None:
     if node.dtype != FLOAT16 or op.kind not in ("sum", "prod"):
         return None
     return cast(op(widened(*node.inputs)), FLOAT16)
+
+
+def _is_sum(node: Node) -> bool:
+    return isinstance(node.op, Reduce) and node.op.kind == "sum"
 
 
 def _is_sparse(node: Node) -> bool:

@@ -19,7 +19,7 @@ from graphc.ops.primitives import (
     ReshapeOp,
     TransposeOp,
 )
-from graphc.transforms.forms import Readers, function
+from graphc.transforms.forms import Readers, function, relabels
 from graphc.transforms.ordering import Order, node_cost, weight
 from graphc.transforms.rewriting import Rewrites
 from graphc.transforms.terms import Term
@@ -115,18 +115,11 @@ def _opened(terms: Sequence[Term], path: Sequence[Node]) -> list[Term] | None:
 def _without_relabelling(term: Term) -> Term:
     """Transposes, and reshapes that only add or drop axes of size 1, cost a term nothing."""
     while True:
-        nodes = (node for node, _ in term.factors if _relabels(node))
+        nodes = (node for node, _ in term.factors if relabels(node))
         opened = next(filter(None, map(term.open, nodes)), None)
         if opened is None:
             return term
         (term,) = opened
-
-
-def _relabels(node: Node) -> bool:
-    if not isinstance(node.op, ReshapeOp):
-        return isinstance(node.op, TransposeOp)
-    before, after = ([size for size in x.shape if size != 1] for x in (node.inputs[0], node))
-    return before == after
 
 
 def _net_cost(terms: Sequence[Term], readers: Readers) -> int:

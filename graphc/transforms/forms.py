@@ -15,7 +15,9 @@ from graphc.ops.primitives import (
     BroadcastOp,
     CheckIndex,
     Elementwise,
+    ReshapeOp,
     ScanOp,
+    TransposeOp,
 )
 
 
@@ -35,6 +37,14 @@ def uniform(node: Node) -> Any:
     """The number that every element is known to be, or None."""
     node = unexpanded(node)
     return node.value.item() if isinstance(node, Constant) and node.size == 1 else None
+
+
+def relabels(node: Node) -> bool:
+    """Whether the node is a transpose, or a reshape that only adds or drops axes of size 1."""
+    if not isinstance(node.op, ReshapeOp):
+        return isinstance(node.op, TransposeOp)
+    before, after = ([size for size in x.shape if size != 1] for x in (node.inputs[0], node))
+    return before == after
 
 
 def combines_examples(node: Node) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 
 from graphc.ir import Computation, Node, rebuild, topological
 from graphc.ops.scan import ScanOp, stand_in
@@ -104,21 +104,22 @@ class Loop:
         self.sequences = {x: outside for x, outside in self.sequences.items() if x in read}
         self.captures = {x: outside for x, outside in self.captures.items() if x in read}
 
-    def close(self, stays: Callable[[Node], bool] = lambda node: False) -> None:
+    def close(self, stays: Callable[[Node], bool], known: Container[Node] = frozenset()) -> None:
         """Moves all that is the same at every step out of the loop, and captures it.
 
-        A node that `stays` is computed inside nevertheless, from captures.
+        A node that `stays` is computed inside nevertheless. Nodes `known` to be outside are not
+        entered.
         """
-        body = self.body
-        order = body.nodes()
+        roots = self.body.roots
+        order = topological(roots, known)
         inside = dependents(order, self.carries | self.sequences)
-        read = set(body.roots)
+        read = dict.fromkeys(roots)
         for node in reversed(order):
             if node in read and (node in inside or node.type.parts or stays(node)):
                 inside.add(node)
-                read.update(node.inputs)
-        border = [node for node in order if node in read and node not in inside]
-        outside = rebuild(border, replacements=self.captures)
+                read.update(dict.fromkeys(node.inputs))
+        border = [node for node in reversed(read) if node not in inside]
+        outside = rebuild(border, replacements=self.captures) if self.captures else border
         self.captures = {}
         self.substitute({node: self.add_capture(x) for node, x in zip(border, outside)})
 

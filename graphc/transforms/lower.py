@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from graphc.ir import Computation, Constant, Leaf, Node, Provenance, building, topological
+from graphc.ir import Computation, Constant, DType, Leaf, Node, Provenance, building, topological
 from graphc.ops.elementwise import cast
 from graphc.ops.primitives import (
     BatchBroadcastOp,
@@ -92,12 +92,18 @@ class Lowering:
                 return decomposed
             inputs = [self._done[x] for x in node.inputs[: _OPERANDS_READ.get(type(op))]]
             if isinstance(op, Elementwise) and op.function != "cast":
-                dtypes = op.operand_dtypes(*node.inputs)
-                if any(x.dtype != dtype for x, dtype in zip(inputs, dtypes)):
-                    return op(*map(cast, inputs, dtypes), name=node.name)
+                inputs = list(map(self._cast, inputs, op.operand_dtypes(*node.inputs)))
             elif isinstance(op, ScanOp) and self._enters_loops:
                 return self._loop(Loop.of(node, inputs), node.name)
             return self._primitive(node, inputs)
+
+    def _cast(self, x: Node, dtype: DType) -> Node:
+        if x.type.dtype == dtype:
+            return x
+        key = "cast", id(x), dtype
+        if key not in self._known:
+            (self._known[key],) = self([cast(x, dtype)])
+        return self._known[key]
 
     def _primitive(self, node: Node, inputs: list[Node]) -> Node:
         key = node_key(node.op, inputs)
@@ -116,13 +122,16 @@ class Lowering:
         return self._accept(node)
 
     def _constant(self, node: Constant) -> Node:
+        key = constant_key(node)
+        first = self._known.get(key)
+        if isinstance(first, Constant) and same_bits(first, node):
+            return first
         with building(node.provenance):
             simpler = Constant(node.value, name=node.name) if node.weak else compacted(node)
         if simpler is not None:
             return simpler
-        first = self._known.setdefault(constant_key(node), node)
-        assert isinstance(first, Constant)
-        return self._accept(first if first is node or same_bits(first, node) else node)
+        self._known[key] = node
+        return self._accept(node)
 
     def _loop(self, loop: Loop, name: str | None) -> Node:
         """A Scan with a lowered body. Numbers that it captures move inside, and the Seed out."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from graphc.ir import Computation, Node, topological
 from graphc.ops.primitives import ScanOp
 from graphc.transforms.algebra import ALGEBRA, FINISHING
@@ -29,47 +31,55 @@ def optimize(lowered: Computation) -> Computation:
 
 
 def _simplified(computation: Computation) -> Computation:
-    computation = _exhausted(computation, ALGEBRA)
-    ordered = rewritten(computation, CONTRACTIONS)
-    # These may leave a contraction with an axis of size 1, so the contractions get the last word.
-    merged = _exhausted(ordered, ALGEBRA)
-    if merged is not ordered:
-        merged = rewritten(merged, CONTRACTIONS)
-    return rewritten(merged, _LAST)
+    ordered = Graph(computation).exhausted(ALGEBRA).rewritten(CONTRACTIONS)
+    merged = ordered.exhausted(ALGEBRA)
+    if merged is not ordered:  # A slice of a contraction may have left an axis of size 1.
+        merged = merged.rewritten(CONTRACTIONS)
+    return merged.rewritten(_LAST).computation
 
 
-def _exhausted(computation: Computation, rewrites: Rewrites) -> Computation:
-    for _ in range(_MOST_ROUNDS):
-        before, computation = computation, rewritten(computation, rewrites)
-        if computation is before:
-            break
-    return computation
+class Graph:
+    """A normal computation, with what rewrites need to know about it."""
 
+    def __init__(self, computation: Computation) -> None:
+        self.computation = computation
+        self._order = computation.nodes()
+        self._checks = list(filter(may_raise, self._order))
 
-def rewritten(computation: Computation, rewrites: Rewrites) -> Computation:
-    """One round of rewrites, from the results to the leaves; the same object if none applies.
+    @cached_property
+    def _readers(self) -> Readers:
+        return Readers(self._order, self.computation.roots)
 
-    In that direction a node that its readers have taken in is dead before it is reached.
-    """
-    order = computation.nodes()
-    readers = Readers(order, computation.roots)
-    checks = list(filter(may_raise, order))
-    old = set(order)
-    live = {*computation.roots, *checks}
-    replacements: dict[Node, Node] = {}
-    for node in reversed(order):
-        if node not in live:
-            continue
-        better = rewrites.first(node, readers)
-        if better is None:
-            live.update(node.inputs)
-        else:
-            replacements[node] = better
-            live.add(better)
-            live.update(x for new in topological([better], old) for x in new.inputs)
-    if not replacements:
-        return computation
-    return normalize(computation.with_roots(redirected(computation.roots + checks, replacements)))
+    def exhausted(self, rewrites: Rewrites) -> Graph:
+        """Rounds of rewrites until none applies."""
+        graph = self
+        for _ in range(_MOST_ROUNDS):
+            before, graph = graph, graph.rewritten(rewrites)
+            if graph is before:
+                break
+        return graph
+
+    def rewritten(self, rewrites: Rewrites) -> Graph:
+        """One round of rewrites, from the results to the leaves; the same graph if none applies.
+
+        In that direction a node that its readers have taken in is dead before it is reached.
+        """
+        roots = self.computation.roots + self._checks
+        old, live = set(self._order), set(roots)
+        replacements: dict[Node, Node] = {}
+        for node in reversed(self._order):
+            if node not in live:
+                continue
+            better = rewrites.first(node, self._readers)
+            if better is None:
+                live.update(node.inputs)
+            else:
+                replacements[node] = better
+                live.add(better)
+                live.update(x for new in topological([better], old) for x in new.inputs)
+        if not replacements:
+            return self
+        return Graph(normalize(self.computation.with_roots(redirected(roots, replacements))))
 
 
 _LAST = Rewrites(FINISHING)

@@ -9,13 +9,14 @@ import itertools
 import math
 from typing import TypeAlias
 
-from graphc.ir import Node, Type
-from graphc.ir.dtypes import FLOAT16, FLOAT32
-from graphc.ops.elementwise import apply, cast
+import numpy as np
+
+from graphc.ir import Constant, Node, Type
+from graphc.ops.elementwise import apply, cast, widened
 from graphc.ops.primitives import BatchSizeOp, Contract, Reduce, ReshapeOp, View
 from graphc.ops.reshape import reshape
 from graphc.ops.views import transpose
-from graphc.transforms.forms import expanded, filled
+from graphc.transforms.forms import expanded, filled, unexpanded
 from graphc.transforms.terms import Factor, Labels, Term
 
 NOMINAL_BATCH = 256
@@ -119,7 +120,7 @@ class Order:
         repeats = self._size(frozenset(term.sizes) - present - self._wanted)
         if repeats != 1:
             result = apply("multiply", result, filled(repeats, scalar))
-        if term.summed is not None and not self._ends_with_batch_sum():
+        if term.summed is not None and not self._is_zero_without_examples():
             n = BatchSizeOp(term.summed)()
             if _BATCH not in present:
                 result = apply("multiply", result, cast(n, result.dtype))
@@ -129,19 +130,19 @@ class Order:
         whole = term.type.with_shape(term.sizes[label] for label in term.output)
         return reshape(expanded(cast(result, whole.dtype), whole), term.type.shape)
 
-    def _ends_with_batch_sum(self) -> bool:
-        if self._whole not in self._halves:
-            return _BATCH in self._labels[0]
-        return _BATCH in self._keeps(self._halves[self._whole][0])
+    def _is_zero_without_examples(self) -> bool:
+        if self._whole in self._halves and _BATCH in self._keeps(self._halves[self._whole][0]):
+            return True
+        shared = [unexpanded(node) for node, _ in self._term.factors if not node.batched]
+        finite = (isinstance(x, Constant) and np.isfinite(x.value).all() for x in shared)
+        return len(shared) < len(self._labels) and all(finite)
 
     def _product(self, group: Group) -> Factor:
         kept = self._keeps(group)
         if group not in self._halves:
             node, labels = self._term.factors[group.bit_length() - 1]
             node = reshape(node, (self._sizes[label] for label in labels))
-            return _summed(
-                Factor(cast(node, FLOAT32) if node.dtype == FLOAT16 else node, labels), kept
-            )
+            return _summed(Factor(widened(node), labels), kept)
 
         left, right = map(self._product, self._halves[group])
         longer, shorter = sorted((left.labels, right.labels), key=len, reverse=True)

@@ -38,11 +38,12 @@ class Rewrites:
 
     def first(self, node: Node, *context: object) -> Node | None:
         """The result of the first rewrite that applies. New nodes get `node`'s provenance."""
-        for rewrite in self._candidates(node.op):
+        if candidates := self._candidates(node.op):
             with building(node.provenance):
-                result = rewrite(node, *context)
-            if result is not None and result is not node:
-                return result
+                for rewrite in candidates:
+                    result = rewrite(node, *context)
+                    if result is not None and result is not node:
+                        return result
         return None
 
     def apply(self, roots: Sequence[Node], *context: object) -> list[Node]:

@@ -8,10 +8,9 @@ from typing import Any
 
 from graphc.errors import BatchError, DTypeError, GraphError, ShapeError
 from graphc.ir import (
+    Constant,
     Node,
-    Placeholder,
     Type,
-    Variable,
     as_node,
     describe_batch,
     label,
@@ -25,6 +24,7 @@ from graphc.ops.primitives import Iota
 from graphc.ops.scan import stand_in, stepping
 from graphc.transforms import scan_rules  # noqa: F401 (it registers the derivative)
 from graphc.transforms.forms import expanded
+from graphc.transforms.grad import GradNode
 from graphc.transforms.loops import Loop
 
 __all__ = ["Scan"]
@@ -46,34 +46,44 @@ def Scan(
     With `reverse` the steps run from last to first, and each `y` stays at its `x`'s position.
 
     A carry keeps its shape and dtype, except that a Python number adapts to the step. An unbatched
-    one becomes batched if the step makes it so.
+    one becomes batched if the step makes it so; only if the step also takes a `Grad` that depends
+    on that carry is it called a second time, with the carry batched.
     """
     if not callable(step):
         raise GraphError(f"Scan needs a function step(carry, x) first, but got {step!r:.60}")
-    initial, sequences = _leaves(init), _leaves(xs)
-    loop = Loop(_length(sequences, length), bool(reverse))
-    position = loop.add_sequence(Iota(loop.length)())
-    carry = _filled(init, map(loop.add_carry, initial))
-    x = _filled(xs, map(loop.add_sequence, sequences))
-    with stepping(position):
-        result = step(carry, x)
+    sequences = _leaves(xs)
+    length = _length(sequences, length)
+    initial = _leaves(init)
+    while True:
+        loop = Loop(length, bool(reverse))
+        position = loop.add_sequence(Iota(length)())
+        carry = _filled(init, map(loop.add_carry, initial))
+        x = _filled(xs, map(loop.add_sequence, sequences))
+        with stepping(position):
+            new_carry, y = _checked(step(carry, x), init)
+        loop.nexts, loop.ys = dict(zip(loop.carries, _leaves(new_carry))), _leaves(y)
+        summed = _differentiated_unbatched(loop, _Older(position))
+        _close(loop, _Older(position))
+        _settle_carries(loop)
+        initial = list(loop.carries.values())
+        if not any(initial[number].batched for number in summed):
+            break
+    loop.drop_unread()
+    results = iter(outputs_of(loop.build(name)))
+    return _filled(init, results), _filled(y, results)
+
+
+def _checked(result: Any, init: Any) -> Any:
     if not isinstance(result, tuple | list) or len(result) != 2:
         raise GraphError(
             f"Scan's step must return (new_carry, y), but returned {result!r:.80}. "
             "If there is nothing to stack, return (new_carry, None)"
         )
-    new_carry, y = result
-    if _form(new_carry) != _form(init):
+    if _form(result[0]) != _form(init):
         raise ShapeError(
-            f"Scan's init has the form {_form(init)}, but the new carry has {_form(new_carry)}"
+            f"Scan's init has the form {_form(init)}, but the new carry has {_form(result[0])}"
         )
-    loop.nexts = dict(zip(loop.carries, _leaves(new_carry)))
-    loop.ys = _leaves(y)
-    _capture(loop, _Older(position))
-    _settle_carries(loop)
-    loop.drop_unread()
-    results = iter(outputs_of(loop.build(name)))
-    return _filled(init, results), _filled(y, results)
+    return result
 
 
 def _length(sequences: Sequence[Node], length: int | None) -> int:
@@ -106,16 +116,26 @@ class _Older:
         return node.serial < self.serial and not node.type.parts
 
 
-def _capture(loop: Loop, older: _Older) -> None:
-    """Closes the body: what the step did not build, and any state that it did, is captured."""
-    roots, own = loop.body.roots, loop.operands
-    read = [*roots, *(x for node in topological(roots, older) for x in node.inputs)]
-    outside = [
-        node
-        for node in dict.fromkeys(read)
-        if node in older or (isinstance(node, Placeholder | Variable) and node not in own)
-    ]
-    loop.substitute({node: loop.add_capture(node) for node in outside})
+def _close(loop: Loop, older: _Older) -> None:
+    """Captures what is the same at every step, so that its gradient too is taken only once."""
+    order = topological(loop.body.roots, older)
+    whole = {x for node in order if not node.op.elementwise for x in node.inputs}
+
+    # Elementwise chains are not cut, since the mask of a Where protects their gradients.
+    def stays(node: Node) -> bool:
+        return isinstance(node, Constant) or (node.op.elementwise and node not in whole)
+
+    loop.close(stays, older)
+
+
+def _differentiated_unbatched(loop: Loop, older: _Older) -> list[int]:
+    """The unbatched carries that a gradient taken inside the step depends on.
+
+    Such a gradient is summed over the batch, which is wrong if the carry turns out to be batched.
+    """
+    gradients = [node for node in topological(loop.body.roots, older) if isinstance(node, GradNode)]
+    used = set(topological((x for node in gradients for x in node.of), older))
+    return [i for i, carry in enumerate(loop.carries) if carry in used and not carry.batched]
 
 
 def _settle_carries(loop: Loop) -> None:

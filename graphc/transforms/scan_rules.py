@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphc.ir import Batch, Leaf, Node, Type, outputs_of, topological
+from graphc.ir import Batch, Leaf, Node, Output, Type, outputs_of, topological
 from graphc.ops import BatchSum
 from graphc.ops.primitives import (
     AxisToBatchOp,
@@ -133,30 +133,10 @@ def _active_carries(loop: Loop, inputs: Sequence[Node]) -> list[Node]:
 def _supply_forward_values(loop: Loop, forward: Loop) -> None:
     """Gives the backward `loop` what it reads of the forward pass.
 
-    The carries and the costly values are the ys of a sibling of the forward Scan. Lowering merges
-    the two, and to higher derivatives the sibling is a Scan like any other.
+    The carries and the residuals are the ys of a sibling of the forward Scan. Lowering merges the
+    two, and to higher derivatives the sibling is a Scan like any other.
     """
-    order = loop.body.nodes()
-    varying = dependents(order, forward.carries | forward.sequences)
-    backwards = dependents(order, loop.operands)
-    read = {x for node in order if node in backwards for x in node.inputs} - backwards
-    for node in reversed(order):
-        # Save what a broadcast or a window is made from, and the parts of several results.
-        if node in read and node.size > sum(x.size for x in node.inputs) and _is_cheap(node):
-            read.remove(node)
-            read.update(node.inputs)
-
-    at_hand = {node for node in order if node not in varying or isinstance(node.op, Leaf)}
-    residuals = []
-    for node in order:
-        if node in at_hand or node in backwards:
-            continue
-        if at_hand.issuperset(node.inputs) and _is_cheap(node):
-            at_hand.add(node)
-        elif node in read and not node.type.parts:
-            at_hand.add(node)
-            residuals.append(node)
-
+    residuals = _residuals(loop, forward)
     needed = set(topological(loop.body.roots, set(residuals)))
     sibling = forward.copy()
     sibling.ys = [carry for carry in forward.carries if carry in needed] + residuals
@@ -166,6 +146,36 @@ def _supply_forward_values(loop: Loop, forward: Loop) -> None:
     loop.sequences |= forward.sequences | dict(zip(steps.values(), saved))
     loop.captures |= forward.captures
     loop.drop_unread()
+
+
+def _residuals(loop: Loop, forward: Loop) -> list[Node]:
+    """Few elements of the forward step to save, so that no costly node has to run again.
+
+    A costly node is saved itself unless what is read of it, by way of cheap ones, is smaller.
+    """
+    order = loop.body.nodes()
+    backwards = dependents(order, loop.operands)
+    read = {x for node in order if node in backwards for x in node.inputs}
+    varying = dependents(order, forward.carries | forward.sequences)
+    order = [node for node in order if node in varying and node not in backwards]
+    costly = {node for node in order if not _is_cheap(node)}
+    lost = dependents(order, costly)
+
+    demand = dict.fromkeys(order, 0.0)
+    for node in reversed(order):
+        demand[node] = node.size if node in read else min(demand[node], node.size)
+        sources = [x for x in node.inputs if x in lost and node not in costly]
+        for x in sources:
+            demand[x] += demand[node] / len(sources)
+
+    residuals, missing = [], set()
+    for node in order:
+        if node in costly or not missing.isdisjoint(node.inputs):
+            if demand[node] >= node.size and not node.type.parts:
+                residuals.append(node)
+            else:
+                missing.add(node)
+    return residuals
 
 
 def _is_cheap(node: Node) -> bool:
@@ -178,7 +188,7 @@ def _is_cheap(node: Node) -> bool:
         return all(map(_is_cheap, topological([simpler], set(node.inputs))))
     if isinstance(op, Elementwise):
         return op.function in _CHEAP
-    return not isinstance(op, Contract | Reduce | HostOp | ScanOp)
+    return not isinstance(op, Contract | Reduce | HostOp | ScanOp | Output)
 
 
 @vectorize_rule.register

@@ -59,6 +59,8 @@ def like_terms(node: Node, readers: Readers) -> Node | None:
     if node.dtype.kind != "f" or _is_partial_sum(node, readers):
         return None
     parts = addends(node, readers)
+    if sum(isinstance(x.op, PadOp | Contract | ScatterOp) for x, _ in parts) < 2:
+        return None
     for rule in (_equal_pads, _adjacent_pads, _common_operands, _scatters):
         fewer = rule(parts, readers)
         if len(fewer) < len(parts):
