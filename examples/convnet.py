@@ -1,4 +1,4 @@
-"""Trains a small convolutional network on the digits. Run it again, and it resumes from its file."""
+"""Trains a small convolutional network on the digits. A second run resumes from its file."""
 
 import argparse
 from pathlib import Path

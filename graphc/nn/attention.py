@@ -6,7 +6,7 @@ import numpy as np
 
 from graphc import graph
 from graphc.errors import DTypeError, ShapeError
-from graphc.ir import Node, NodeLike, Shape, as_node, label
+from graphc.ir import Node, NodeLike, as_node, label
 from graphc.nn.checks import check_sizes, shaped
 from graphc.nn.layer import Layer, generator
 from graphc.nn.linear import Dense
@@ -70,34 +70,24 @@ class MultiHeadAttention(Layer):
         scores = graph.Einsum("qhd,khd->hqk", queries, self._split(self.key(key)))
         if causal:
             scores = graph.Where(np.tri(*scores.shape[1:], dtype=bool), scores, -np.inf)
-        if mask is None:
-            weights = graph.Softmax(scores)
-        else:
-            weights = masked_softmax(scores, self._checked_mask(as_node(mask), scores.shape))
-        weights = self.dropout(weights, training=training)
+        if mask is not None:
+            scores = self._masked(scores, as_node(mask))
+        weights = self.dropout(graph.Softmax(scores), training=training)
         gathered = graph.Einsum("hqk,khd->qhd", weights, self._split(self.value(value)))
         return self.output(gathered.reshape(query.shape))
 
     def _split(self, x: Node) -> Node:
         return x.reshape((x.shape[0], self.heads, self.size // self.heads))
 
-    def _checked_mask(self, mask: Node, shape: Shape) -> Node:
+    def _masked(self, scores: Node, mask: Node) -> Node:
         if mask.dtype.kind not in "bf":
             raise DTypeError(f"{self} needs a bool or a float mask, not {mask.dtype}")
-        pairs = zip(reversed(mask.shape), reversed(shape))
+        pairs = zip(reversed(mask.shape), reversed(scores.shape))
         if mask.ndim > 3 or any(size not in (1, wanted) for size, wanted in pairs):
             raise ShapeError(
-                f"{self} needs a mask that broadcasts to (heads, queries, keys), {shape}, "
+                f"{self} needs a mask that broadcasts to (heads, queries, keys), {scores.shape}, "
                 f"but got {label(mask)}"
             )
-        return mask
-
-
-def masked_softmax(scores: Node, mask: Node) -> Node:
-    """A softmax of the last axis, under a bool or an added mask. A row with nothing left is 0."""
-    if mask.dtype.kind == "b":
-        scores = graph.Where(mask, scores, -np.inf)
-    else:
-        scores = scores + mask.astype(scores.dtype)
-    empty = graph.ReduceAll(graph.Equal(scores, -np.inf), -1, keepdims=True)
-    return graph.Where(empty, 0, graph.Softmax(graph.Where(empty, 0, scores)))
+        if mask.dtype.kind == "b":
+            return graph.Where(mask, scores, -np.inf)
+        return scores + mask.astype(scores.dtype)

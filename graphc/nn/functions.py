@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -45,7 +46,8 @@ def local_response_norm(
     x = shaped("local_response_norm", x, ..., "channels")
     widths = [(0, 0)] * (x.ndim - 1) + [(size // 2, (size - 1) // 2)]
     squares = graph.Pad(graph.Square(x), widths)
-    total = graph.Sum(*(squares[..., shift : shift + x.shape[-1]] for shift in range(size)))
+    shifted = (squares[..., shift : shift + x.shape[-1]] for shift in range(size))
+    total = functools.reduce(graph.Sum, shifted)
     return x / (k + alpha / size * total) ** beta
 
 

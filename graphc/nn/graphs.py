@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from graphc import graph
 from graphc.ir import Node, NodeLike
-from graphc.nn.attention import masked_softmax
 from graphc.nn.checks import as_mask, check_sizes, shaped
 from graphc.nn.layer import Layer
 from graphc.nn.linear import Dense
@@ -44,7 +45,7 @@ class GGNNUpdate(Layer):
         self.gates = _GatedUpdate(2 * size, size, self._inner("gates"))
 
     def __call__(self, h: NodeLike, adjacency: NodeLike) -> Node:
-        """The next states. `adjacency[t, v, w]` is the weight of the type `t` edge from `w` to `v`."""
+        """The next states. `adjacency[t, v, w]` weighs the edge of type `t` from `w` to `v`."""
         edge_types, size, _ = self.incoming.shape
         h = shaped(self, h, "nodes", size)
         edges = shaped(self, adjacency, edge_types, h.shape[0], h.shape[0]).astype(h.dtype)
@@ -115,6 +116,7 @@ class Set2Set(Layer):
             state = self.lstm.step(summary, state)
             query = state[0]
             scores = memory @ query
-            weights = graph.Softmax(scores) if present is None else masked_softmax(scores, present)
-            summary = graph.Concatenate([query, weights @ memory])
+            if present is not None:
+                scores = graph.Where(present, scores, -np.inf)
+            summary = graph.Concatenate([query, graph.Softmax(scores) @ memory])
         return summary

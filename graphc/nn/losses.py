@@ -1,4 +1,4 @@
-"""Losses. Each gives one value per example: the sum over its elements, unless `reduce` says more."""
+"""Losses. Each gives one value per example: by default, the sum over its elements."""
 
 from __future__ import annotations
 

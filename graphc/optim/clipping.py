@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar, overload
 
@@ -22,7 +23,7 @@ def clip_by_norm(gradients: Mapping[_Key, Node], max_norm: float | Node) -> dict
 @overload
 def clip_by_norm(gradients: Iterable[Node], max_norm: float | Node) -> list[Node]: ...
 def clip_by_norm(gradients: Any, max_norm: float | Node) -> Any:
-    """Scales a node, or a list or dict of them, down so that their joint norm is at most `max_norm`.
+    """Scales a node, or a list or dict of them, down to a joint norm of at most `max_norm`.
 
     Batched gradients are clipped example by example.
     """
@@ -37,7 +38,7 @@ def clip_by_norm(gradients: Any, max_norm: float | Node) -> Any:
     present = {i: as_node(g) for i, g in enumerate(given) if not (g is None or is_unconnected(g))}
     if not present:
         return given
-    squared_norm = graph.Sum(*map(_sum_of_squares, present.values()))
+    squared_norm = functools.reduce(graph.Sum, map(_sum_of_squares, present.values()))
     # With the maximum under the root, a zero gradient still has a finite derivative.
     scale = max_norm / graph.Sqrt(graph.Maximum(squared_norm, max_norm * max_norm))
     for index, grad in present.items():

@@ -33,6 +33,7 @@ from graphc.ops.primitives import (
 from graphc.ops.products import OuterOp
 from graphc.ops.random import DropoutOp, RandomCategoricalOp, RandomOp
 from graphc.ops.sliding import OverlapAddOp
+from graphc.ops.statistics import NormOp
 from graphc.storage.parameters import LARGEST, Invalid, require
 from graphc.transforms.custom_gradient import CustomGradientOp
 
@@ -72,6 +73,8 @@ def _is_sound(node: Node) -> bool:
             return len(inputs) == len(TABLE[op.function].derivatives)
         case Contract():
             return len(set(op.output)) == len(op.output)
+        case NormOp():
+            return op.p != 0
         case OuterOp():
             return all(x.ndim == 1 for x in inputs)
         case ConcatenateOp():
