@@ -93,7 +93,7 @@ class CustomCall(HostOp):
 
     def infer(self, *inputs: Node) -> Type:
         answer, batch = self._ask("infer", None, *inputs), joint_batch(*inputs)
-        if not (answer and _is_list(answer) and all(_is_list(x) and len(x) == 2 for x in answer)):
+        if not (_is_list(answer) and answer and all(_is_list(x) and len(x) == 2 for x in answer)):
             raise GraphError(
                 f"{self}.infer must give a list with a (shape, dtype) for each output, "
                 f"not {answer!r:.80}"

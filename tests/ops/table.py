@@ -50,7 +50,7 @@ def indices(axes, size):
 
 
 def dominant(x):
-    return x + 12 * np.eye(x.shape[-1])
+    return x + 4 * x.shape[-1] * np.eye(x.shape[-1])
 
 
 def symmetric(x):

@@ -93,14 +93,13 @@ DIFFERENTIABLE = [row for row in ROWS if row.differentiable and "f" in row.kinds
 
 
 @each(DIFFERENTIABLE)
-def test_first_and_second_derivatives_match_differences(row, backend, effort):
-    # What a rule does with the batch is settled before a back end sees it.
-    for mix in row.mixes if backend == "numpy" or effort > 1 else [None]:
+def test_first_and_second_derivatives_match_differences(row, backend):
+    for mix in row.mixes:
         check_derivatives(row.case(mix=mix))
 
 
 @each(DIFFERENTIABLE)
-def test_gradients_pass_through_empty_and_single_axes(row):
+def test_gradients_pass_through_empty_and_single_axes(row, backend):
     for size in (0, 1):
         try:
             case = row.case(**dict.fromkeys(SIZES, size))
@@ -108,14 +107,12 @@ def test_gradients_pass_through_empty_and_single_axes(row):
             continue
         xs = [x for x in case.feeds if x.dtype.kind == "f"]
         grads = graph.Grad(case.output, xs, unconnected="zeros")
-        for x, grad in zip(xs, graph.run(grads, case.feeds, backend="numpy", n=5)):
+        for x, grad in zip(xs, graph.run(grads, case.feeds, n=5)):
             assert np.shape(grad) == case.feeds[x].shape
 
 
 @each([row for row in DIFFERENTIABLE if row.batches is None])
-def test_jacobian_agrees_with_the_gradient(row, backend, effort):
-    if backend != "numpy" and effort == 1:
-        pytest.skip("vectorising is settled before a back end sees it; --effort 2 runs this")
+def test_jacobian_agrees_with_the_gradient(row, backend):
     case = row.case(mix=(False,) * len(row.inputs))
     xs = [x for x in case.feeds if x.dtype.kind == "f"]
     y = graph.Sin(case.output)
