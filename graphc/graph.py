@@ -163,6 +163,8 @@ __all__ = [
     "custom_gradient",
     "default_dtype",
     "draw",
+    "formula",
+    "latex",
     "listing",
     "load",
     "load_values",
@@ -174,6 +176,8 @@ __all__ = [
     "save",
     "save_values",
     "seed",
+    "simplify",
     "to_networkx",
+    "to_python",
     "variables",
 ]

@@ -1,8 +1,23 @@
 """Ways to look at a graph."""
 
 from graphc.show.drawing import draw
+from graphc.show.formula import formula
+from graphc.show.latex import latex
 from graphc.show.leaves import placeholders, replace, variables
 from graphc.show.listing import listing
 from graphc.show.network import to_networkx
+from graphc.show.simplify import simplify
+from graphc.show.to_python import to_python
 
-__all__ = ["draw", "listing", "placeholders", "replace", "to_networkx", "variables"]
+__all__ = [
+    "draw",
+    "formula",
+    "latex",
+    "listing",
+    "placeholders",
+    "replace",
+    "simplify",
+    "to_networkx",
+    "to_python",
+    "variables",
+]

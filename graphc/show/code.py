@@ -9,6 +9,8 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from graphc.errors import GraphError
+
 
 class Code:
     """An expression. Equal ones are one object, so that identity tells what is shared.
@@ -25,6 +27,7 @@ class Code:
     | method | its name | the owner, then the arguments |
     | index | | the array, then one index for each axis |
     | tuple, list | | the items |
+    | dict | | keys and values in turn |
     | loop | | the initial carries, then the captures |
     | result | | the loop, and the symbol in which it leaves the result |
     """
@@ -104,6 +107,8 @@ def code_of(value: Any) -> Code:
         return value
     if isinstance(value, tuple | list):
         return make("list" if isinstance(value, list) else "tuple", "", tuple(map(code_of, value)))
+    if isinstance(value, dict):
+        return make("dict", "", tuple(code_of(x) for item in value.items() for x in item))
     if isinstance(value, slice):
         ends = ("" if end is None else str(end) for end in (value.start, value.stop))
         return literal(":".join(ends) + ("" if value.step in (None, 1) else f":{value.step}"))
@@ -113,8 +118,10 @@ def code_of(value: Any) -> Code:
         return word("nan")
     if type(value) in (int, float) and repr(value).startswith("-"):
         return unary("-", -value)
-    if value == math.inf:
+    if isinstance(value, float) and math.isinf(value):
         return word("inf")
+    if not (value is None or value is ... or type(value) in (bool, int, float, str)):
+        raise GraphError(f"Only numbers, strings and tuples can be written out, not {value!r:.60}")
     return literal("..." if value is Ellipsis else repr(value))
 
 

@@ -26,15 +26,19 @@ class Line(NamedTuple):
 
 
 class Lines:
-    """Statements in order. A part that is used twice is repeated if it has at most `repeat` steps.
+    """Statements in order. A shared part is written again if that adds at most `repeat` steps.
 
-    The parts in `always` get a line, under the name that they map to.
+    The parts in `always` get a line, under the name that they map to. Those in `wishes` get
+    their name if they get a line.
     """
 
-    def __init__(self, repeat: int, always: Mapping[Code, str]) -> None:
+    def __init__(
+        self, repeat: int, always: Mapping[Code, str], wishes: Mapping[Code, str] | None = None
+    ) -> None:
         self.lines: list[Line] = []
         self._repeat = repeat
         self._always = always
+        self._wishes = {**(wishes or {}), **always}
 
     def add(
         self, roots: Sequence[Code], depth: int = 0, aliases: Mapping[Code, Code] | None = None
@@ -47,14 +51,15 @@ class Lines:
         last = set(roots)
         for code in order:
             inputs = [short[x] for x in code.inputs]
-            size = (code.kind in _OPERATIONS) + sum(sizes[x] for x in code.inputs)
+            size = (code.kind in _OPERATIONS) + code.text.startswith("linalg.")
+            size += sum(sizes[x] for x in code.inputs)
             if code.loop is not None:
                 self._add_loop(code, inputs, depth)
                 short[code], sizes[code] = code, 0
             elif code.kind == "result":
                 short[code], sizes[code] = inputs[1], 0
             elif code in self._always or self._is_long(code, size, uses[code], code in last):
-                name = self._always.get(code, "")
+                name = self._wishes.get(code, "")
                 short[code], sizes[code] = self._assign(code.with_inputs(inputs), depth, name), 0
             else:
                 short[code], sizes[code] = code.with_inputs(inputs), size
@@ -63,7 +68,7 @@ class Lines:
     def _is_long(self, code: Code, size: int, uses: int, is_root: bool) -> bool:
         if code.kind in _NEVER_NAMED:
             return False
-        return size > self._repeat if uses > 1 else size > _LONGEST and not is_root
+        return (uses - 1) * size > self._repeat or (size > _LONGEST and not is_root)
 
     def _assign(self, value: Code, depth: int, name: str = "") -> Code:
         target = symbol(name, value.ndim)

@@ -1,0 +1,8 @@
+"""The algebra that makes formulas readable.
+
+It takes floats for real numbers, and so may move a NaN: what it builds is shown, and never run.
+"""
+
+from graphc.show.algebra.reading import read
+
+__all__ = ["read"]
