@@ -53,7 +53,8 @@ def culprit(
         return None
     found = nodes[first].inputs[0] if isinstance(nodes[first].op, Output) else nodes[first]
     inner = _opened(found)
-    return (culprit(probe, inner, position, index, step) if inner else None) or found
+    deeper = culprit(probe, inner, position, index, step) if inner else None
+    return found if deeper is None else deeper
 
 
 def describe(node: Node | None) -> str:
@@ -100,7 +101,7 @@ def _opened(node: Node) -> Sequence[Node]:
     with building(node.provenance):
         if not isinstance(op, ScanOp):
             simpler = None if has_own_rule(op) else op.decompose(*node.inputs)
-            return [] if simpler is None or simpler in node.inputs else [simpler]
+            return [] if simpler is None or simpler in set(node.inputs) else [simpler]
         carries, sequences, captures = op.split(node.inputs)
         unrolled: list[Node] = []
         for step in range(op.length)[:: -1 if op.reverse else 1][:_UNROLLED_STEPS]:

@@ -100,8 +100,8 @@ class _Comparison:
         self._weights = flattened(weights)
 
     def first_mismatch(self) -> _Mismatch | None:
-        terms = np.abs(self._weights * self._values())
-        rounding = 8 * np.finfo(np.float64).eps * terms[np.isfinite(terms)].sum()
+        sizes = np.nan_to_num(np.abs(self._values()), posinf=0)
+        rounding = 8 * np.finfo(np.float64).eps * (np.abs(self._weights) @ sizes)
         for position, analytic in enumerate(self._analytic()):
             numerical, wrong = np.zeros(analytic.shape), np.zeros(analytic.shape, bool)
             for index, claimed in np.ndenumerate(analytic):
@@ -177,9 +177,10 @@ def _parameters(ys: Sequence[Node]) -> list[Node]:
 
 
 def _weight(probe: Probe, given: Any, value: Floats, random: np.random.Generator) -> Floats:
-    """The user's `grad_y` as an array; else random weights, none of them near zero."""
+    """The user's `grad_y` as an array; else random weights of about 1."""
     if given is None:
-        signs = random.choice([-1, 1], value.shape)
+        # An infinite output, such as a masked score, has no differences.
+        signs = np.where(np.isinf(value), 0, random.choice([-1, 1], value.shape))
         return np.asarray(signs * random.uniform(0.5, 1.5, value.shape))
     array = probe.evaluate([given])[0] if isinstance(given, Node) else on_host(given)
     try:

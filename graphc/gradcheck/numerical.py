@@ -61,11 +61,11 @@ def numerical_grad(
             low, high = (float(array.dtype.type(float(x) + step)) for step in (-eps, eps))
             if low == high and np.isfinite(x):
                 raise GraphError(f"eps={eps} is too small to change {place} in {array.dtype}")
-            if detect_nondifferentiable and np.isfinite(x):
-                if not is_smooth(along, float(x), eps, coarsest):
-                    raise NondifferentiableError(
-                        f"f has a kink, a jump or a pole within eps={eps} of {place}"
-                    )
+            detect = detect_nondifferentiable and np.isfinite(x)
+            if detect and not is_smooth(along, float(x), eps, coarsest):
+                raise NondifferentiableError(
+                    f"f has a kink, a jump or a pole within eps={eps} of {place}"
+                )
             step = high - low if np.isfinite(x) else 2 * eps
             slopes[index] = weights @ change(along(low), along(high)) / step
         gradients.append(array.copy())

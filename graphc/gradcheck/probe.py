@@ -45,7 +45,7 @@ class Probe:
         self.outputs = rebuild(outputs, self._copy)
 
     def feed(self, like: Node, array: Floats) -> Node:
-        """A new node with the shape and batch of `like`, and the value that `array` has at a run."""
+        """A node of the shape and batch of `like`, with the value that `array` has at each run."""
         node = Placeholder(like.shape, like.batch, FLOAT64)
         self._feeds[node] = array
         return node

@@ -34,7 +34,7 @@ class _Look(NamedTuple):
 
 
 def is_smooth(f: Callable[[float], Floats], x: float, eps: float, dtype: np.dtype[Any]) -> bool:
-    """Whether each element of the vector `f(t)`, computed in `dtype`, is smooth for `t` near `x`."""
+    """Whether each element of the vector `f(t)`, computed in `dtype`, is smooth near `x`."""
     f = cache(f)
     points = np.linspace(x - eps, x + eps, _POINTS)
     values = np.array([f(point) for point in points])

@@ -22,10 +22,10 @@ def as_outputs(y: Any) -> list[Node]:
 
 def as_targets(x: object, title: str) -> list[Node]:
     """The nodes to differentiate against. Numbers will not do: no graph holds a new Constant."""
-    if isinstance(x, Node):
-        return [x]
     several = (
-        isinstance(x, Iterable) and not isinstance(x, str | Mapping) and not hasattr(x, "shape")
+        isinstance(x, Iterable)
+        and not isinstance(x, Node | str | Mapping)
+        and not hasattr(x, "shape")
     )
     items: list[Any] = list(x) if several else [x]  # type: ignore[call-overload]
     for item in items:
@@ -37,6 +37,7 @@ def as_targets(x: object, title: str) -> list[Node]:
                 f"{title} needs x to be a node or a flat list of nodes, but got a "
                 f"{type(item).__name__}. {fix}"
             )
+        joint_batch(item)  # An unconnected gradient raises.
     return items
 
 

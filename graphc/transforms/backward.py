@@ -152,7 +152,7 @@ class _Sweep:
         def rule(grad: Node, node: Node) -> Sequence[Node | None]:
             return derivative_rule(node.op, grad, node, wanted, self.per_example)
 
-        self._hand_on(node, wanted, pull_back(node, cotangent, wanted, rule))
+        self._hand_on(node, wanted, pull_back(node, cotangent, wanted, rule, self.per_example))
 
     def _visit_several(
         self, node: Node, origin: Node, wanted: list[int], parts: dict[int, list[Cotangent]]
@@ -175,7 +175,7 @@ class _Sweep:
 
     def _substitute(self, node: Node, origin: Node) -> Node | None:
         """What to differentiate in the node's place, if anything, ready to be visited."""
-        substitute = stable_form(node, _Others(self.targets, node))
+        substitute = stable_form(node, self.targets)
         if substitute is None and not has_own_rule(node.op):
             substitute = self._decomposed(node)
         if substitute is not None:
@@ -196,13 +196,3 @@ class _Sweep:
             return simpler
         unveiled = {x: x for x in node.inputs} | {veil: x for x, veil in veils.items()}
         return rebuild([simpler], replacements=unveiled)[0]
-
-
-class _Others:
-    """The targets but one. A target's own stable form hides nothing, as its gradient is known."""
-
-    def __init__(self, targets: set[Node], excepted: Node) -> None:
-        self.targets, self.excepted = targets, excepted
-
-    def __contains__(self, node: object) -> bool:
-        return node is not self.excepted and node in self.targets

@@ -7,7 +7,7 @@ selection is put off: the mask travels with the gradient, and is applied once, a
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +17,13 @@ from graphc.ir.dtypes import BOOL, FLOAT32, FLOAT64
 from graphc.ops import Where
 from graphc.ops.axes import broadcast
 from graphc.ops.batch import BatchBroadcastOp, batched_like
-from graphc.ops.elementwise import Elementwise, cast
+from graphc.ops.elementwise import cast
 from graphc.ops.reductions import ReduceSumOp
 from graphc.ops.reshape import reshape
 from graphc.ops.views import broadcast_to
+
+# How far out a search for a wider mask goes, which keeps the sweep linear.
+_NESTING = 8
 
 
 class Mask:
@@ -39,6 +42,15 @@ class Mask:
         self.firm: bool = firm or (parent is not None and parent.firm)
         own = cast(condition, BOOL) if taken else ~cast(condition, BOOL)
         self.node: Node = own if parent is None else parent.node & own
+
+    def outward(self) -> Iterator[Mask]:
+        """This mask and the next few around it. A wider one may fit where this one does not."""
+        mask: Mask | None = self
+        for _ in range(_NESTING):
+            if mask is None or not mask.firm:
+                return
+            yield mask
+            mask = mask.parent
 
     def select(self, value: Node) -> Node:
         """`value` inside the mask, and 0 outside."""
@@ -84,9 +96,11 @@ def _union(a: Mask | None, b: Mask | None) -> Mask | None:
         return None
     if a.parent is b.parent and a.condition is b.condition:
         return a if a.taken == b.taken else a.parent
-    if a.parent is b or b.parent is a:
-        return b if a.parent is b else a
-    return Mask(a.node | b.node) if a.firm and b.firm else None
+    if not (a.firm and b.firm):
+        return None
+    around_a = set(a.outward())
+    common = next((mask for mask in b.outward() if mask in around_a), None)
+    return common if common is a or common is b else Mask(a.node | b.node, parent=common)
 
 
 def fitted(cotangent: Cotangent, x: Node, per_example: Batch | None) -> Cotangent:
@@ -95,19 +109,25 @@ def fitted(cotangent: Cotangent, x: Node, per_example: Batch | None) -> Cotangen
     if value.type == x.type and value.dtype.kind == "f" and mask is None and not value.weak:
         return cotangent
     over_batch = per_example is None and value.batched and not x.batched
-    if mask is not None and (
-        not broadcasts_to(mask.node.shape, x.shape) or (over_batch and mask.node.batched)
-    ):
+
+    def fits(mask: Mask) -> bool:
+        return broadcasts_to(mask.node.shape, x.shape) and not (over_batch and mask.node.batched)
+
+    if mask is not None and not fits(mask):
         value, pending = cotangent.settled().value, False
-        # An element of `x` is in play if any of its uses is.
-        uses = counted(mask, value)
-        mask = Mask(summed(uses, x, over_batch) > 0) if mask.firm else None
+        wider = next(filter(fits, mask.outward()), None)
+        mask = used(counted(mask, value), x, over_batch, wider) if mask.firm else None
     return Cotangent(expanded(summed(value, x, over_batch), x), mask, pending)
 
 
 def counted(mask: Mask, like: Node) -> Node:
     """Ones inside the mask, in the shape and batch of `like`, for a linear rule to add up."""
     return batched_like(broadcast_to(cast(mask.node, FLOAT32), like.shape), like)
+
+
+def used(counts: Node, x: Node, over_batch: bool, parent: Mask | None) -> Mask:
+    """The elements of `x` that have a use inside a mask."""
+    return Mask(summed(counts, x, over_batch) > 0, parent=parent)
 
 
 def summed(value: Node, x: Node, over_batch: bool) -> Node:
@@ -146,8 +166,3 @@ def gradient_dtype(dtype: DType) -> DType:
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
     """Whether `shape` stretches to `target`."""
     return shape == target or broadcast(shape, target) == target
-
-
-def is_where(node: Node) -> bool:
-    """Whether the node is a Where."""
-    return isinstance(node.op, Elementwise) and node.op.function == "where"

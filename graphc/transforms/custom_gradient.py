@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from graphc.errors import GraphError, ShapeError
 from graphc.ir import (
+    Batch,
     Computation,
     Node,
     NodeLike,
@@ -19,10 +20,14 @@ from graphc.ir import (
     joint_batch,
     rebuild,
     topological,
+    with_inputs,
 )
 from graphc.ops import StopGradient
+from graphc.ops.custom import CustomCall
+from graphc.ops.reductions import Reduction
 from graphc.ops.scan import stand_in
 from graphc.transforms.arguments import is_node_list
+from graphc.transforms.backward import combines_examples, derivative_rule, examples_combined
 from graphc.transforms.cotangents import broadcasts_to, gradient_dtype
 
 
@@ -86,6 +91,38 @@ def custom_gradient(function: Callable[..., tuple[NodeLike, Any]]) -> Callable[.
         return CustomGradientOp(title, backward)(y, *reached, *captures)
 
     return call
+
+
+@derivative_rule.register
+def _users_rule(
+    op: CustomGradientOp | CustomCall,
+    grad: Any,
+    node: Node,
+    wanted: Sequence[int],
+    per_example: Batch | None,
+) -> Sequence[Node | None]:
+    """A user's rule is written for a gradient in the node's own batch, and may reduce over that.
+
+    So for gradients per example it is called on such a one, and the result is then batched.
+    """
+    if per_example is None:
+        return op.vjp(grad, node, wanted)
+    grads = grad if node.type.parts else [grad]
+    plain = [None if g is None else stand_in(g.type._replace(batch=node.batch)) for g in grads]
+    results = op.vjp(tuple(plain) if node.type.parts else plain[0], node, wanted)
+
+    def batched(old: Node, inputs: list[Node]) -> Node:
+        new = with_inputs(old, inputs)
+        if new is not old and combines_examples(old):
+            raise examples_combined(node)
+        if isinstance(old.op, Reduction) and old.op.over_batch is None:
+            return replace(old.op, over_batch=False)(*inputs)
+        return new
+
+    known = {x: x for x in (node, *node.inputs)}
+    known |= {old: new for old, new in zip(plain, grads) if old is not None}
+    rebuilt = iter(rebuild([g for g in results if g is not None], batched, known))
+    return [None if g is None else next(rebuilt) for g in results]
 
 
 def _checked(returned: Any, arguments: Sequence[Node], y: Node, title: str) -> dict[int, Node]:

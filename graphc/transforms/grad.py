@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 from graphc.errors import GraphError
 from graphc.ir import DType, Leaf, Node, NodeLike, Op, Provenance, Shape, Type, label, topological
@@ -19,7 +19,7 @@ from graphc.transforms.arguments import (
     shared_batch,
 )
 from graphc.transforms.backward import backpropagate
-from graphc.transforms.cotangents import filled, gradient_dtype, is_where
+from graphc.transforms.cotangents import filled, gradient_dtype
 
 Policy: TypeAlias = Literal["none", "zeros", "raise"]
 
@@ -80,9 +80,8 @@ class Grad:
         gradients = backpropagate(ys, seeds, xs, batch)
 
         missing = [target for target, gradient in zip(xs, gradients) if gradient is None]
-        if unconnected == "zeros" or not missing:
-            unused = set()
-        else:
+        unused: set[Node] = set()
+        if missing and unconnected != "zeros":
             require_in_graph(missing, ys, "Grad")
             unused = set(missing).difference(_reached(ys))
 
@@ -99,9 +98,6 @@ class Grad:
                 gradient = filled(0, target, ys[0] if per_example else target)
             results.append(GradNode(gradient, of, name=own))
         return results[0] if isinstance(x, Node) else GradList(results)
-
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        """Python calls this with the constructor's arguments, once `__new__` has done the work."""
 
 
 @dataclass(frozen=True)
@@ -138,6 +134,10 @@ class GradNode(Grad, Node):
         Node.__init__(self, GradOp(title), (expression,), expression.type, name)
         object.__setattr__(self, "of", tuple(of))
         return self
+
+    if not TYPE_CHECKING:
+        # Python calls this with the arguments of `Grad`, once `__new__` has done the work.
+        __init__ = object.__init__
 
     @property
     def expression(self) -> Node:
@@ -238,15 +238,14 @@ def require_in_graph(xs: Sequence[Node], ys: Sequence[Node], title: str) -> None
 def _reached(roots: Iterable[Node]) -> set[Node]:
     """The nodes whose gradient exists, though it may be zero.
 
-    Conditions count, and so does whatever a gradient was taken of: `Grad(2 * x, x)` has no `x` in
-    it, yet its derivative is zero rather than None.
+    What a gradient was taken of counts: `Grad(2 * x, x)` has no `x` in it, yet its derivative is
+    zero rather than None.
     """
     found = set(roots)
     stack = list(found)
     while stack:
         node = stack.pop()
-        positions = range(3) if is_where(node) else node.op.differentiable(node)
-        children = [node.inputs[position] for position in positions]
+        children = [node.inputs[position] for position in node.op.differentiable(node)]
         if isinstance(node, GradNode):
             children.extend(node.of)
         for child in children:

@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from graphc.ir import Computation, Constant, Node, with_inputs
-from graphc.ir.dtypes import BOOL
+from graphc.ir import Batch, Computation, Constant, Node, with_inputs
 from graphc.ops.activations import Normalization
 from graphc.ops.batch import AxisToBatchOp, BatchBroadcastOp, BatchToAxisOp, batched_like
-from graphc.ops.elementwise import Elementwise, cast
+from graphc.ops.convolution import Convolving
+from graphc.ops.elementwise import Elementwise
 from graphc.ops.gather import ScatterAddOp
 from graphc.ops.lookup import GatherOp, ScatterOp
-from graphc.ops.matrices import TriangleOp
+from graphc.ops.matrices import DiagonalOp, TriangleOp
 from graphc.ops.products import Contract, MatmulOp, OuterOp
 from graphc.ops.reductions import Reduce, ReduceSumOp, Reduction
 from graphc.ops.reshape import ReshapeOp, reshape
 from graphc.ops.shape import ConcatenateOp
 from graphc.ops.sliding import OverlapAddOp, WindowOp
-from graphc.ops.views import BroadcastOp, TransposeOp, View, broadcast_to, transpose
-from graphc.transforms.cotangents import Cotangent, Mask, counted, expanded, is_where, summed
+from graphc.ops.views import BroadcastOp, SliceOp, TransposeOp, View, broadcast_to, transpose
+from graphc.transforms.cotangents import Cotangent, Mask, counted, expanded, used
 
 Rule: TypeAlias = Callable[[Node, Node], Sequence[Node | None]]
 """From a gradient and a node: the gradients of the wanted inputs."""
@@ -29,12 +29,14 @@ Rule: TypeAlias = Callable[[Node, Node], Sequence[Node | None]]
 _HANDS_ON = (BroadcastOp, BatchBroadcastOp)
 _MOVES = (ReshapeOp, View, ConcatenateOp, ScatterOp, ScatterAddOp, OverlapAddOp, TriangleOp)
 _ADDS = (GatherOp, WindowOp, BatchToAxisOp, AxisToBatchOp)
-_MULTIPLIES = (MatmulOp, OuterOp, Contract)
+_MULTIPLIES = (MatmulOp, OuterOp, Contract, Convolving)
+# These leave some elements of their input unread, which a mask along shared axes would not show.
+_PICKS = (SliceOp, DiagonalOp, GatherOp, WindowOp)
 _KEEP_ZEROS = frozenset(("add", "subtract", "negative", "cast"))
 
 
 def pull_back(
-    node: Node, cotangent: Cotangent, wanted: Sequence[int], rule: Rule
+    node: Node, cotangent: Cotangent, wanted: Sequence[int], rule: Rule, per_example: Batch | None
 ) -> list[Cotangent | None]:
     """What each wanted input gets."""
     op, mask = node.op, cotangent.mask
@@ -43,20 +45,27 @@ def pull_back(
         return _results(node, cotangent.value, rule, [mask] * len(wanted), pending)
     if not mask.firm:
         return _results(node, cotangent.settled().value, rule, [None] * len(wanted), False)
-    if isinstance(op, _ADDS):
-        return _through_sum(node, cotangent.settled().value, mask, wanted, rule)
 
-    carried = [_along_shared_axes(mask, node, position) for position in wanted]
-    if all(carried):
+    exact = [_along_shared_axes(mask, node, position) for position in wanted]
+    if all(exact) and not isinstance(op, _PICKS):
         pending = cotangent.pending or not _keeps_zeros(node)
-        return _results(node, cotangent.value, rule, carried, pending)
+        return _results(node, cotangent.value, rule, exact, pending)
+
+    wider = [_nearest(mask, node, position) for position in wanted]
+    if isinstance(op, _ADDS):
+        grad, masks = cotangent.settled().value, []
+        for position, counts, parent in zip(wanted, rule(counted(mask, grad), node), wider):
+            assert counts is not None
+            x = node.inputs[position]
+            masks.append(used(counts, x, per_example is None and _leaves_batch(counts, x), parent))
+        return _results(node, grad, rule, masks, False)
     if isinstance(op, _MOVES):
-        full = batched_like(broadcast_to(mask.node, node.shape), node)
-        moved = [None if x is None else Mask(cast(x, BOOL)) for x in rule(full, node)]
-        return _results(node, cotangent.value, rule, moved, cotangent.pending)
-    if isinstance(op, _MULTIPLIES):
+        moved = rule(batched_like(broadcast_to(mask.node, node.shape), node), node)
+        masks = [Mask(x, parent=parent) for x, parent in zip(moved, wider) if x is not None]
+        return _results(node, cotangent.value, rule, masks, cotangent.pending)
+    if isinstance(op, _MULTIPLIES) and not all(wider):
         node = _silenced(node, mask)
-    return _results(node, cotangent.settled().value, rule, carried, True)
+    return _results(node, cotangent.settled().value, rule, wider, True)
 
 
 def _results(
@@ -67,25 +76,14 @@ def _results(
     for result, mask in zip(rule(grad, node), masks, strict=True):
         if result is None:
             results.append(None)
-        elif result is not grad and is_where(result) and any(map(_is_zero, result.inputs[1:])):
+        elif result is not grad and _is_where(result) and any(map(_is_zero, result.inputs[1:])):
             condition, a, b = result.inputs
             taken = _is_zero(b)
-            inner = Mask(condition, taken, mask, firm=is_where(node))
+            inner = Mask(condition, taken, mask, firm=_is_where(node))
             results.append(Cotangent(expanded(a if taken else b, result), inner, True))
         else:
             results.append(Cotangent(result, mask, pending and mask is not None))
     return results
-
-
-def _through_sum(
-    node: Node, grad: Node, mask: Mask, wanted: Sequence[int], rule: Rule
-) -> list[Cotangent | None]:
-    """An element of the input is in play if the rule adds anything in play into it."""
-    masks: list[Mask | None] = []
-    for position, uses in zip(wanted, rule(counted(mask, grad), node)):
-        x = node.inputs[position]
-        masks.append(None if uses is None else Mask(summed(uses, x, _leaves_batch(uses, x)) > 0))
-    return _results(node, grad, rule, masks, False)
 
 
 def _leaves_batch(grad: Node, x: Node) -> bool:
@@ -94,9 +92,14 @@ def _leaves_batch(grad: Node, x: Node) -> bool:
 
 def _silenced(product: Node, mask: Mask) -> Node:
     """A product with zeros for the rows of its factors that only unused results read."""
-    masks = [_along_shared_axes(mask, product, i) for i in range(len(product.inputs))]
+    masks = [_nearest(mask, product, i) for i in range(len(product.inputs))]
     factors = [x if own is None else own.select(x) for x, own in zip(product.inputs, masks)]
     return with_inputs(product, factors)
+
+
+def _nearest(mask: Mask, node: Node, position: int) -> Mask | None:
+    """The narrowest of the mask and those around it that carries over to an input."""
+    return next(filter(None, (_along_shared_axes(m, node, position) for m in mask.outward())), None)
 
 
 def _along_shared_axes(mask: Mask, node: Node, position: int) -> Mask | None:
@@ -104,8 +107,8 @@ def _along_shared_axes(mask: Mask, node: Node, position: int) -> Mask | None:
     x, flags = node.inputs[position], mask.node
     if any(isinstance(field, Computation) for field in vars(node.op).values()):
         return None  # What is inside may combine examples.
-    if isinstance(node.op, _MULTIPLIES) and _leaves_batch(flags, x):
-        return None  # A selection here would part the product from its sum over the batch.
+    if isinstance(node.op, _MULTIPLIES + _ADDS) and _leaves_batch(flags, x):
+        return None  # A selection here would part the rule's sum from the sum over the batch.
     if not flags.shape:
         return mask
     flags = reshape(flags, (1,) * (node.ndim - flags.ndim) + flags.shape)
@@ -121,12 +124,21 @@ def _along_shared_axes(mask: Mask, node: Node, position: int) -> Mask | None:
 def _shared_axes(node: Node, position: int) -> Sequence[int | None]:
     """For each axis of an input, the node's axis along which both are independent, if any."""
     op, x = node.op, node.inputs[position]
+    axes = range(x.ndim)
     if isinstance(op, Reduction | Reduce | Normalization):
-        kept = [axis for axis in range(x.ndim) if axis not in op.axes]
+        kept = [axis for axis in axes if axis not in op.axes]
         places = dict(zip(kept, kept if node.ndim == x.ndim else range(node.ndim)))
-        return [places.get(axis) for axis in range(x.ndim)]
+        return [places.get(axis) for axis in axes]
     if isinstance(op, TransposeOp):
-        return [op.axes.index(axis) for axis in range(x.ndim)]
+        return [op.axes.index(axis) for axis in axes]
+    if isinstance(op, ReshapeOp):
+        return [axis if x.shape[: axis + 1] == op.shape[: axis + 1] else None for axis in axes]
+    if isinstance(op, SliceOp):
+        return [axis if op.ranges[axis] == range(x.shape[axis]) else None for axis in axes]
+    if isinstance(op, GatherOp):
+        return [
+            axis if axis != op.axis and x.shape[axis] == node.shape[axis] else None for axis in axes
+        ]
     if isinstance(op, Contract):
         return [op.output.index(i) if i in op.output else None for i in op.operands[position]]
     if isinstance(op, OuterOp):
@@ -144,6 +156,10 @@ def _keeps_zeros(node: Node) -> bool:
     if isinstance(node.op, Elementwise):
         return node.op.function in _KEEP_ZEROS
     return isinstance(node.op, (*_HANDS_ON, *_MOVES, ReduceSumOp))
+
+
+def _is_where(node: Node) -> bool:
+    return isinstance(node.op, Elementwise) and node.op.function == "where"
 
 
 def _is_zero(node: Node) -> bool:

@@ -9,14 +9,13 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Container, Sequence
-from typing import TypeVar
 
 import numpy as np
 
-from graphc.ir import Node, Op
+from graphc.ir import Node
 from graphc.ops import Clip, Exp, Expm1, Log, LogAddExp, Sigmoid, Softplus, Square, StopGradient
 from graphc.ops.activations import LogSoftmaxOp, LogSumExpOp, SoftmaxOp
-from graphc.ops.elementwise import Elementwise, cast, floating, number, widened
+from graphc.ops.elementwise import cast, floating, widened
 from graphc.ops.gather import TakeAlongAxisOp, TakeOp
 from graphc.ops.indexing import IndexOp
 from graphc.ops.reductions import ReduceMaxOp, ReduceMeanOp, ReduceSumOp, Reduction
@@ -24,57 +23,12 @@ from graphc.ops.reshape import ReshapeOp, reshape
 from graphc.ops.statistics import NormOp, StdOp, VarianceOp
 from graphc.ops.views import BroadcastOp, SliceOp, TransposeOp
 from graphc.transforms.rewriting import Rewrites
-
-_O = TypeVar("_O", bound=Op)
+from graphc.transforms.sight import Sight
 
 # Ops that only pick elements of their first input, and so commute with any elementwise function.
 _PICKS = (IndexOp, TakeOp, TakeAlongAxisOp, ReshapeOp, TransposeOp, SliceOp, BroadcastOp)
 # The most nodes that a pattern spans, which keeps matching linear in the size of the graph.
 _REACH = 32
-
-
-class Sight:
-    """Looks inside nodes, except the `opaque` ones, which a rewrite must leave in the graph."""
-
-    def __init__(self, opaque: Container[Node] = frozenset()) -> None:
-        self.opaque = opaque
-
-    def op(self, node: Node, kinds: type[_O] | tuple[type[_O], ...]) -> _O | None:
-        """The node's op, if it is one of `kinds`."""
-        return node.op if isinstance(node.op, kinds) and node not in self.opaque else None
-
-    def operands(self, node: Node, function: str) -> tuple[Node, ...]:
-        """The inputs of an elementwise `function`; none for any other node."""
-        op = self.op(node, Elementwise)
-        return node.inputs if op is not None and op.function == function else ()
-
-    def operand(self, node: Node, function: str) -> Node | None:
-        """`z`, as a real number, if the node is `function(z)`."""
-        for z in self.operands(node, function):
-            return z if z.dtype.kind == "f" else z * 1.0
-        return None
-
-    def number(self, node: Node) -> float | None:
-        """The value of a scalar Constant."""
-        return None if node in self.opaque else number(node)
-
-    def negated(self, node: Node) -> Node:
-        """`-node`, without a double negative."""
-        inner = self.operand(node, "negative") if node.dtype.kind == "f" else None
-        return -node if inner is None else inner
-
-    def one_minus(self, node: Node) -> Node | None:
-        """`p`, if the node is `1 - p` or `-p + 1`."""
-        if (pair := self.operands(node, "subtract")) and self.number(pair[0]) == 1:
-            return pair[1]
-        other = self.one_plus(node)
-        return None if other is None else self.operand(other, "negative")
-
-    def one_plus(self, node: Node) -> Node | None:
-        """`p`, if the node is `1 + p` or `p + 1`."""
-        pair = self.operands(node, "add")
-        return next((b for a, b in zip(pair, pair[::-1]) if self.number(a) == 1), None)
-
 
 STABILISERS = Rewrites()
 _LOGARITHMS: list[Callable[[Node, Sight], Node | None]] = []
@@ -87,7 +41,7 @@ def stabilize(roots: Sequence[Node]) -> list[Node]:
 
 def stable_form(node: Node, opaque: Container[Node] = frozenset()) -> Node | None:
     """A stable form of the expression that ends in `node`, which keeps the `opaque` nodes."""
-    return STABILISERS.first(node, Sight(opaque))
+    return STABILISERS.first(node, Sight(opaque, node))
 
 
 def _in_place_of(node: Node, form: Node | None) -> Node | None:
@@ -142,9 +96,9 @@ def square_of_norm(node: Node, see: Sight) -> Node | None:
     """A norm has a kink at 0, but its square has none, and a second derivative that is not 0."""
     root, last = node.inputs[0], node.inputs[-1]
     op = see.op(root, (NormOp, StdOp))
-    if op is None or not (see.number(last) == 2 if see.operands(node, "power") else last is root):
+    if op is None:
         return None
-    if last is root and see.operands(node, "power"):
+    if not (see.number(last) == 2 if see.operands(node, "power") else last is root):
         return None
     (x,) = root.inputs
     if isinstance(op, StdOp):

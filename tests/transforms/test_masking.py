@@ -1,0 +1,142 @@
+"""The branch that a Where does not take adds an exact 0, and that costs few selections."""
+
+import numpy as np
+import pytest
+
+from graphc import graph
+from graphc.graph import Grad, Log, Placeholder, Sqrt, Variable, Where, run
+from graphc.ir import topological
+from tests.transforms.test_corners import derivatives
+
+NAN = np.nan
+
+
+def test_through_a_chain_at_any_order(backend):
+    results = derivatives(lambda x: Where(x > 0, Sqrt(x), 0), [-1, 0, 4], 3)
+    assert results[1:] == [[0, 0, 1 / 4], [0, 0, -1 / 32], [0, 0, 3 / 256]]
+    results = derivatives(lambda x: Where(x <= 0, 0, x * Log(x)), [0, 1], 3)
+    assert results[1:] == [[0, 1], [0, 1], [0, -1]]
+
+
+def test_a_nan_in_the_taken_branch_still_shows(backend):
+    slope = derivatives(lambda x: Where(x < 2, Sqrt(x), 0), [-1, 1, 4])[1]
+    np.testing.assert_array_equal(slope, [NAN, 0.5, 0])
+
+
+def test_missing_data(backend):
+    for batched in (False, True):
+        obs, pred = Placeholder(() if batched else (2,), batched), Variable((), 3.0)
+        slope = Grad(Where(graph.IsNan(obs), 0, (pred - obs) ** 2), pred)
+        assert run([slope, Grad(slope, pred)], {obs: [1, NAN]}) == [4, 2]
+
+
+def test_nested_branches_and_a_node_that_several_share(backend):
+    def nested(x):
+        return Where(x > -2, Where(x > 0, Sqrt(x), x), Sqrt(-x))
+
+    def shared(x):
+        root = Sqrt(x)
+        return Where(x > 1, root, 0) + Where(x > 5, 2 * root, 0)
+
+    assert derivatives(nested, [-4, -1, 0, 4])[1] == [-0.25, 1, 1, 0.25]
+    assert derivatives(shared, [-1, 0, 4, 16])[1] == [0, 0, 0.25, 0.375]
+
+
+def test_other_selections_shield_a_chain_too(backend):
+    for floor in (graph.ReLU, lambda h: graph.Maximum(h, 0), lambda h: graph.Clip(h, 0, 9)):
+        assert derivatives(lambda x, f=floor: f(Log(x)), [0, 2])[1] == [0, 0.5]
+    assert derivatives(lambda x: graph.ReduceMax(Log(x)), [0, 2])[1] == [0, 0.5]
+
+
+def test_through_a_broadcast_that_no_element_takes(backend):
+    x, w = Placeholder((2,), batched=True), Variable(value=[0.0, 4.0])
+    slope = Grad(Where(x > 0, x * Sqrt(w), 0), w)
+    assert run(slope, {x: [[-1, 2], [0, 6]]}).tolist() == [0, 2]
+    assert run(slope, {x: np.ones((0, 2))}).tolist() == [0, 0]
+
+
+MOVES = {
+    "reshape": lambda h: h.reshape(3, 2),
+    "transpose": lambda h: h.T,
+    "flip": lambda h: h[::-1, ::-1],
+    "tile": lambda h: graph.Tile(h, (2, 1)),
+    "pad": lambda h: graph.Pad(h, 1, 1.0),
+    "concatenate": lambda h: graph.Concatenate([h[:, ::2], h[:, 1::2], h], 1),
+    "gather": lambda h: h[:, [0, 2, 2, 1]],
+    "broadcast": lambda h: graph.BroadcastTo(h, (2, 2, 3)),
+    "diagonal": lambda h: graph.Diagonal(h),
+    "triangle": lambda h: graph.Triu(h),
+    "scatter": lambda h: graph.ScatterAdd(np.zeros((3, 3)), [2, 0], h),
+    "cast": lambda h: h.astype("float32"),
+}
+
+
+@pytest.mark.parametrize("move", MOVES.values(), ids=MOVES)
+def test_through_whatever_moves_elements(backend, move):
+    values = np.array([[[4.0, -1, 16], [0, 1, NAN]], [[-1, 1, 0], [4, 0, 1]]])
+    x = Placeholder((2, 3), batched=True)
+    masked = Grad(Where(move(x) > 0, move(Sqrt(x)), 0), x)
+    first, second, uses = run([masked, Grad(masked, x), Grad(move(x), x)], {x: values})
+    safe = np.where(values > 0, values, np.inf)
+    np.testing.assert_array_equal(first, uses * 0.5 * safe**-0.5)
+    np.testing.assert_array_equal(second, uses * -0.25 * safe**-1.5)
+
+
+def classifier_loss(x, w):
+    return -graph.LogSoftmax(graph.ReLU(graph.Tanh(x @ w) + w[0]) @ w.T)[
+        Placeholder(dtype="int64", default=1)
+    ]
+
+
+def convolution_loss(x, w):
+    image = graph.Convolution(x.reshape(3, 1, 1), w.reshape(2, 1, 1, 3))
+    return graph.Norm(graph.MaxPooling2d(image, (2, 1)))
+
+
+def solver_loss(x, w):
+    return graph.Solve(w @ w.T + np.eye(3), x) @ x
+
+
+@pytest.mark.parametrize("loss", [classifier_loss, convolution_loss, solver_loss])
+def test_a_skipped_example_adds_nothing_to_the_weights(backend, loss):
+    rng = np.random.default_rng(0)
+    x, w = Placeholder((3,), batched=True), Variable(value=rng.normal(size=(3, 2)))
+    data = rng.normal(size=(4, 3))
+    data[1, 0] = NAN
+    each = loss(x, w)
+    guarded = Where(graph.ReduceAny(graph.IsNan(x), 0), 0, each)
+    total, parts = run([Grad(guarded, w), Grad(guarded, w, per_example=True)], {x: data})
+    expected = run(Grad(each, w), {x: data[[0, 2, 3]]})
+    np.testing.assert_allclose([total, parts.sum(0)], [expected] * 2, 1e-10)
+    assert not parts[1].any()
+
+
+def test_a_skipped_row_adds_nothing_to_the_weights(backend):
+    rng = np.random.default_rng(0)
+    data, w = rng.normal(size=(4, 3)), Variable(value=rng.normal(size=(3, 2)))
+    data[1] = NAN
+
+    def losses(rows):
+        scores = graph.LogSoftmax(graph.Einsum("ti,ij->tj", rows, w) + rows @ w)
+        return graph.TakeAlongAxis(scores, np.zeros((len(rows), 1), int), 1)[:, 0]
+
+    guarded = Where([True, False, True, True], losses(data), 0)
+    np.testing.assert_allclose(*run([Grad(guarded, w), Grad(losses(data[[0, 2, 3]]), w)]), 1e-12)
+
+
+def selections(y, x):
+    forward = set(topological([y]))
+    return sum(node.op.name == "Where" for node in topological([Grad(y, x)], forward))
+
+
+def test_a_chain_has_one_selection():
+    x, w = Placeholder((6,)), Placeholder((6, 6))
+    assert selections(Where(x > 0, graph.Exp(Sqrt(x) * Log(x)), 0), x) == 1
+    assert selections(Where(x > 0, graph.Exp(Sqrt(x).reshape(2, 3).T).reshape(6), 0), x) == 1
+    assert selections(graph.ReLU(x @ w + x), w) == 1
+
+
+def test_two_branches_that_meet_need_no_further_selection():
+    x = Placeholder()
+    h = graph.Exp(x)
+    assert selections(Where(x > 0, Sqrt(h), Log(h)), x) == 2
