@@ -240,7 +240,8 @@ class _Noisy(Interpreter):
         self.bodies = {node: _Noisy(node.op.body, noise) for node in self.bodies}
 
     def run(self, case):
-        return self.evaluate(list(case.feeds.values()), case.sizes)
+        results = self.evaluate(list(case.feeds.values()), case.sizes)
+        return [np.array(x) for x in results]  # One may be a Variable, which a run overwrites.
 
     def apply(self, node, operands, sizes, watch):
         op = node.op

@@ -57,6 +57,13 @@ class ScanOp(Op):
         batches = (x.batch for x in (*inputs, *self.body.nodes()) if x.batched)
         return Type.several(parts, next(batches, None))
 
+    def differentiable(self, node: Node) -> Sequence[int]:
+        reached = set(self.body.outputs)
+        for x in reversed(self.body.nodes()):
+            if x in reached:
+                reached.update(x.inputs[position] for position in x.op.differentiable(x))
+        return [i for i, x in enumerate(self.body.inputs) if i < self.carries or x in reached]
+
     def _stacked(self, step: Node) -> Type:
         return step.type.with_shape((self.length, *step.shape))
 

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphc.ir import Node, joint_batch
-from graphc.ir.dtypes import FLOAT16
 from graphc.ops.creation import positions
-from graphc.ops.elementwise import apply, cast, widened
+from graphc.ops.elementwise import apply
 from graphc.ops.primitives import (
     ConcatenateOp,
     Contract,
@@ -178,15 +177,6 @@ def one_hot_scatter(node: Node, readers: Readers) -> Node | None:
     index, values = node.inputs
     chosen = apply("equal", positions(node.shape, op.axis), index)
     return expanded(apply("where", chosen, values, filled(0, values.type)), node.type)
-
-
-@FINISHING.on(Reduce)
-def half_precision_sum(node: Node, readers: Readers) -> Node | None:
-    """float16 is too coarse to accumulate in."""
-    op: Any = node.op
-    if node.dtype != FLOAT16 or op.kind not in ("sum", "prod"):
-        return None
-    return cast(op(widened(*node.inputs)), FLOAT16)
 
 
 def _is_sum(node: Node) -> bool:

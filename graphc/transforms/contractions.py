@@ -35,7 +35,8 @@ _MOST_DEPTH = 5
 @CONTRACTIONS.on(Contract, Reduce)
 def cheapest_order(node: Node, readers: Readers) -> Node | None:
     """Opens one factor after another for as long as the cost falls."""
-    floating = node.dtype.kind == "f"
+    # In float16, operands are scaled on purpose, lest their product overflow.
+    floating = node.dtype.kind == "f" and node.dtype.itemsize > 2
     if isinstance(node.op, Reduce) and not (floating and node.op.kind == "sum"):
         return None
     terms = first = [_without_relabelling(term) for term in Term(node).open(node) or ()]
@@ -64,8 +65,8 @@ def _path(node: Node, readers: Readers, depth: int = 0) -> list[Node]:
     """The nodes to open, from `node` down to what a better order might not have to build."""
     op, name = node.op, function(node)
     if isinstance(op, Contract) or (isinstance(op, Reduce) and op.kind == "sum"):
-        return [node] if readers.once(node) or inflates(node) else []
-    if isinstance(op, BroadcastOp | BatchBroadcastOp) or (name == "multiply" and inflates(node)):
+        return [node] if readers.once(node) or _inflates(node) else []
+    if isinstance(op, BroadcastOp | BatchBroadcastOp) or (name == "multiply" and _inflates(node)):
         return [node]
     if depth == _MOST_DEPTH:
         return []
@@ -96,9 +97,9 @@ def _path_through_sum(node: Node, readers: Readers, depth: int) -> list[Node]:
     return [] if pending else path
 
 
-def inflates(node: Node) -> bool:
-    """Whether the node is larger than all of its inputs together, as an outer product is."""
-    return weight(node) > sum(map(weight, node.inputs))
+def _inflates(node: Node) -> bool:
+    """Whether the node is far larger than its inputs, as an outer product is."""
+    return weight(node) > 2 * sum(map(weight, node.inputs))
 
 
 def _opened(terms: Sequence[Term], path: Sequence[Node]) -> list[Term] | None:

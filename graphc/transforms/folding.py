@@ -6,7 +6,7 @@ import numpy as np
 
 from graphc.errors import BoundsError
 from graphc.ir import Constant, Node
-from graphc.ops.primitives import BroadcastOp, HostOp
+from graphc.ops.primitives import BroadcastOp, HostOp, ScanOp
 
 _SMALL = 256
 """So many elements are cheaper to keep than to compute."""
@@ -16,7 +16,7 @@ def folded(node: Node) -> Node | None:
     """The node's value as a Constant, if its inputs are constants."""
     if not node.inputs or not all(map(_is_constant, node.inputs)):
         return None
-    if node.batched or node.type.parts or isinstance(node.op, BroadcastOp | HostOp):
+    if node.batched or isinstance(node.op, BroadcastOp | HostOp | ScanOp):
         return None
     if node.size > max(_SMALL, sum(x.size for x in node.inputs)):
         return None

@@ -115,7 +115,8 @@ class Loop:
         inside = dependents(order, self.carries | self.sequences)
         read = dict.fromkeys(roots)
         for node in reversed(order):
-            if node in read and (node in inside or node.type.parts or stays(node)):
+            is_value = not (node.type.parts or isinstance(node.op, ScanOp))
+            if node in read and (node in inside or not is_value or stays(node)):
                 inside.add(node)
                 read.update(dict.fromkeys(node.inputs))
         border = [node for node in reversed(read) if node not in inside]

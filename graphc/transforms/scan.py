@@ -12,15 +12,17 @@ from graphc.ir import (
     Node,
     Type,
     as_node,
+    building,
     describe_batch,
     label,
     outputs_of,
     promote,
     rebuild,
     topological,
+    with_inputs,
 )
 from graphc.ops import Cast
-from graphc.ops.primitives import Iota
+from graphc.ops.primitives import BatchBroadcastOp, Iota, ScanOp
 from graphc.ops.scan import stand_in, stepping
 from graphc.transforms import scan_rules  # noqa: F401 (it registers the derivative)
 from graphc.transforms.forms import expanded
@@ -133,9 +135,15 @@ def _differentiated_unbatched(loop: Loop, older: _Older) -> list[int]:
 
     Such a gradient is summed over the batch, which is wrong if the carry turns out to be batched.
     """
-    gradients = [node for node in topological(loop.body.roots, older) if isinstance(node, GradNode)]
-    used = set(topological((x for node in gradients for x in node.of), older))
+    order = topological(loop.body.roots, older)
+    used = set(topological((x for node in order for x in _differentiated(node)), older))
     return [i for i, carry in enumerate(loop.carries) if carry in used and not carry.batched]
+
+
+def _differentiated(node: Node) -> Sequence[Node]:
+    if isinstance(node.op, ScanOp) and any(map(_differentiated, node.op.body.nodes())):
+        return node.inputs
+    return node.of if isinstance(node, GradNode) else ()
 
 
 def _settle_carries(loop: Loop) -> None:
@@ -151,7 +159,7 @@ def _settle_carries(loop: Loop) -> None:
             break
         inputs = [stand_in(kind, "carry") for kind in types]
         loop.carries = dict(zip(inputs, initial))
-        loop.set_body(body.with_roots(rebuild(body.roots, replacements=dict(zip(carries, inputs)))))
+        loop.set_body(body.with_roots(rebuild(body.roots, _retyped, dict(zip(carries, inputs)))))
 
     for number, (x, first) in enumerate(loop.carries.items()):
         new = loop.nexts[x]
@@ -161,6 +169,23 @@ def _settle_carries(loop: Loop) -> None:
                 f". Give init the dtype {new.dtype}, or cast the new carry"
             )
         loop.carries[x], loop.nexts[x] = _converted(first, x.type), _converted(new, x.type)
+
+
+def _retyped(node: Node, inputs: list[Node]) -> Node:
+    """The node on inputs whose batch or dtype may have changed, which an inner loop must follow."""
+    if isinstance(node.op, BatchBroadcastOp) and inputs[0].batched:
+        return inputs[0]
+    if not isinstance(node.op, ScanOp) or [x.type for x in inputs] == [x.type for x in node.inputs]:
+        return with_inputs(node, inputs)
+    loop = Loop.of(node, inputs)
+    types = {x: outside.type for x, outside in loop.operands.items()}
+    types |= {x: outside.type.with_shape(x.shape) for x, outside in loop.sequences.items()}
+    steps: dict[Node, Node] = {x: stand_in(kind, x.name) for x, kind in types.items()}
+    loop.set_body(loop.body.with_roots(rebuild(loop.body.roots, _retyped, steps)))
+    loop.rename(steps)
+    with building(node.provenance):
+        _settle_carries(loop)
+        return loop.build(node.name)
 
 
 def _joined(carry: Node, first: Node, new: Node, number: int) -> Type:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-from graphc.ir import Node
+from graphc.ir import Node, joint_batch
 from graphc.ops.axes import replaced
 from graphc.ops.elementwise import apply
 from graphc.ops.primitives import ConcatenateOp, Contract, PadOp, ScatterOp, WindowOp
@@ -173,7 +173,7 @@ def _scatters(parts: list[Addend], readers: Readers) -> list[Addend]:
     def key(node: Node) -> Hashable:
         if not isinstance(op := node.op, ScatterOp) or not readers.once(node):
             return None
-        return op, *((x.batch, replaced(x.shape, op.axis)) for x in node.inputs)
+        return op, joint_batch(*node.inputs), *(replaced(x.shape, op.axis) for x in node.inputs)
 
     def merge(group: list[Addend]) -> list[Addend]:
         op: Any = group[0].node.op

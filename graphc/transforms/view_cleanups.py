@@ -1,0 +1,160 @@
+"""The clean-ups that shorten chains of views, and bring broadcasts to their end."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphc.ir import Node
+from graphc.ops.axes import replaced
+from graphc.ops.primitives import (
+    BroadcastOp,
+    ConcatenateOp,
+    PadOp,
+    ReshapeOp,
+    SliceOp,
+    TransposeOp,
+    View,
+)
+from graphc.ops.reshape import reshape
+from graphc.ops.views import transpose
+from graphc.transforms.forms import (
+    aligned,
+    expanded,
+    filled,
+    regrouping,
+)
+from graphc.transforms.rewriting import Rewrites
+
+VIEW_CLEANUPS = Rewrites()
+on = VIEW_CLEANUPS.on
+
+
+@on(ReshapeOp, BroadcastOp, PadOp, SliceOp)
+def identity_view(node: Node) -> Node | None:
+    """A view of the same shape that reverses nothing is its input."""
+    (x,) = node.inputs
+    reverses = isinstance(node.op, SliceOp) and any(
+        step < 0 and size > 1 for step, size in zip(node.op.steps, node.shape)
+    )
+    return x if x.shape == node.shape and not reverses else None
+
+
+@on(ReshapeOp, BroadcastOp)
+def repeated_view(node: Node) -> Node | None:
+    """Of two reshapes, or two broadcasts, the second is enough."""
+    (x,) = node.inputs
+    return node.op(x.inputs[0]) if type(x.op) is type(node.op) else None
+
+
+@on(TransposeOp)
+def needless_transpose(node: Node) -> Node | None:
+    """Two transposes are one, and one that moves only axes of size 1 is a reshape."""
+    op: Any = node.op
+    (x,) = node.inputs
+    if isinstance(x.op, TransposeOp):
+        return transpose(x.inputs[0], (x.op.axes[axis] for axis in op.axes))
+    moved = [axis for axis in op.axes if x.shape[axis] != 1]
+    return reshape(x, node.shape) if moved == sorted(moved) else None
+
+
+@on(View, ReshapeOp)
+def view_before_broadcast(node: Node) -> Node | None:
+    """A view of a broadcast is a broadcast of a smaller view."""
+    op, (x,) = node.op, node.inputs
+    if not isinstance(x.op, BroadcastOp) or isinstance(op, PadOp | BroadcastOp):
+        return None
+    if x.inputs[0].size == 1:
+        return expanded(reshape(x.inputs[0], ()), node.type)
+    small = reshape(x.inputs[0], aligned(x.inputs[0].shape, x.ndim))
+    if isinstance(op, TransposeOp):
+        return expanded(op(small), node.type)
+    if isinstance(op, SliceOp):
+        axes = zip(small.shape, op.starts, op.steps, op.shape)
+        starts, steps, shape = zip(*((0, 1, 1) if size == 1 else rest for size, *rest in axes))
+        return expanded(SliceOp(starts, steps, shape)(small), node.type)
+    if not isinstance(op, ReshapeOp):
+        return None
+    sizes = list(node.shape)
+    for old, new in regrouping(x.shape, node.shape):
+        repeats = {small.shape[axis] == 1 for axis in old}
+        if len(repeats) > 1:
+            return None
+        for axis in new if True in repeats else ():
+            sizes[axis] = 1
+    return expanded(reshape(small, sizes), node.type)
+
+
+@on(SliceOp)
+def slice_of_slice(node: Node) -> Node | None:
+    """Two slices are one."""
+    outer: Any = node.op
+    (x,) = node.inputs
+    if not isinstance(x.op, SliceOp):
+        return None
+    starts = tuple(a + step * b for a, step, b in zip(x.op.starts, x.op.steps, outer.starts))
+    steps = tuple(a * b for a, b in zip(x.op.steps, outer.steps))
+    return SliceOp(starts, steps, node.shape)(x.inputs[0])
+
+
+@on(SliceOp)
+def slice_of_pad(node: Node) -> Node | None:
+    """A slice that reads no padding, or only padding."""
+    op: Any = node.op
+    (x,) = node.inputs
+    if not isinstance(x.op, PadOp):
+        return None
+    starts = tuple(start - before for start, (before, _) in zip(op.starts, x.op.widths))
+    spans = [
+        (*_span(*axis), size) for *axis, size in zip(starts, op.steps, op.shape, x.inputs[0].shape)
+    ]
+    if any(last < 0 or first >= size for first, last, size in spans):
+        return filled(x.op.value, node.type)
+    if all(first >= 0 and last < size for first, last, size in spans):
+        return SliceOp(starts, op.steps, op.shape)(x.inputs[0])
+    return None
+
+
+@on(SliceOp)
+def slice_of_concatenation(node: Node) -> Node | None:
+    """A slice that reads one of the pieces."""
+    op: Any = node.op
+    (x,) = node.inputs
+    if not isinstance(x.op, ConcatenateOp):
+        return None
+    axis = x.op.axis
+    start = op.starts[axis]
+    for piece in x.inputs:
+        first, last = _span(start, op.steps[axis], op.shape[axis])
+        if first >= 0 and last < piece.shape[axis]:
+            part = SliceOp(replaced(op.starts, axis, start), op.steps, op.shape)(piece)
+            return expanded(part, node.type)
+        start -= piece.shape[axis]
+    return None
+
+
+@on(PadOp)
+def pad_of_pad(node: Node) -> Node | None:
+    """Two paddings with the same value are one."""
+    op: Any = node.op
+    (x,) = node.inputs
+    if not isinstance(x.op, PadOp) or repr(float(x.op.value)) != repr(float(op.value)):
+        return None
+    if node.dtype.kind != "f" and x.op.value != op.value:
+        return None
+    widths = tuple((a + c, b + d) for (a, b), (c, d) in zip(x.op.widths, op.widths))
+    return PadOp(widths, op.value)(x.inputs[0])
+
+
+@on(ConcatenateOp)
+def needless_pieces(node: Node) -> Node | None:
+    """Empty pieces add nothing, and one piece needs no joining."""
+    pieces = [x for x in node.inputs if x.size]
+    if len(pieces) == 1:
+        return expanded(pieces[0], node.type)
+    return expanded(node.op(*pieces), node.type) if len(pieces) < len(node.inputs) else None
+
+
+def _span(start: int, step: int, size: int) -> tuple[int, int]:
+    """The lowest and the highest position that a slice reads."""
+    end = start + step * (size - 1)
+    return min(start, end), max(start, end)
