@@ -18,10 +18,11 @@ _CYCLES = {
     **dict.fromkeys(["power", "floor_divide", "mod", "sinh", "cosh", "tan", "erfc"], 60.0),
     **dict.fromkeys(["arcsin", "arccos", "arctan", "arctan2", "loggamma", "polygamma"], 100.0),
 }
-_SCATTERED = 1.5  # For each lane of an access that is not to consecutive elements.
 _ACROSS_LANES = 3.0  # For each result of a reduction along the lanes.
-_TRANSPOSED = 0.3  # For each element that a product turns round, in registers.
+_TRANSPOSED = 0.3  # For each element that is turned round in registers.
 
+SCATTERED = 2.5
+"""Each lane of an access that is not to consecutive elements."""
 LAUNCH = 50.0
 """Calling a kernel."""
 FORK = 2500.0
@@ -47,6 +48,8 @@ def cycles(kernel: Kernel, examples: int, machine: Machine) -> float:
     results = [size if number in parallel else 1 for number, size in enumerate(sizes)]
     lanes = lane_count(kernel.terms, machine.vector_bytes)
     lane = kernel.lane
+    if kernel.turned_axis() is not None:
+        return math.prod(sizes) * _TRANSPOSED
     if kernel.is_product:
         assert lane is not None
         total = _vectors(sizes, lane, lanes) * _SIMPLE + _packing(kernel, sizes, lane)
@@ -75,17 +78,17 @@ def _pass(kernel: Kernel, is_outer: bool, lane: int | None, lanes: int) -> float
     def stride(operand: int) -> int:
         return kernel.accesses[operand].strides[lane] if operand >= 0 else 0
 
-    varying = set()
+    varying: set[int] = set()
     for number in numbers:
         term = kernel.terms[number]
         follows = not varying.isdisjoint(term.args)
         if follows or stride(term.operand):
             varying.add(number)
         is_strided = term.op != "position" and stride(term.operand) not in (0, 1)
-        total += lanes * _SCATTERED * (is_strided or (term.op == "gather" and follows))
+        total += lanes * SCATTERED * (is_strided or (term.op == "gather" and follows))
     for store in stores:
         is_scattered = stride(store.operand) != 1 or store.index in varying
-        total += lanes * _SCATTERED * (is_scattered and store.mode != "fault")
+        total += lanes * SCATTERED * (is_scattered and store.mode != "fault")
     return total
 
 
@@ -96,4 +99,4 @@ def _packing(kernel: Kernel, sizes: Sequence[int], lane: int) -> float:
         return 0.0
     elements = math.prod(size for size, stride in zip(sizes, strides) if stride)
     can_turn = any(strides[axis] == 1 for axis in kernel.axes_of("reduced"))
-    return elements * (_TRANSPOSED if can_turn else _SCATTERED)
+    return elements * (_TRANSPOSED if can_turn else SCATTERED)

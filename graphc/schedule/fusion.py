@@ -19,6 +19,7 @@ _MOST_TERMS = 200
 _MOST_STORES = 24
 # Up to this many points, a call costs more than the loop, so kernels merge with no data in common.
 _FEW_POINTS = 64
+_FIRST_LEVEL = -(1 << 62)
 
 
 class _Match(NamedTuple):
@@ -48,7 +49,9 @@ class Fusion:
         host = self._merge(step, last) if isinstance(step, Draft) and not step.is_closed else None
         if host is None:
             host = step
-            level = 0 if last is None else self._ranks[last][0] + 1
+            level = _FIRST_LEVEL if last is None else self._ranks[last][0] + 1
+            if not _is_small(step):  # Small work goes first, so as not to come between large.
+                level = max(level, 0)
             self._ranks[step] = (level, len(self._ranks))
             if isinstance(step, Draft) and not (step.is_closed or step.is_product):
                 self._last_over[_extent(step)] = step
@@ -129,9 +132,13 @@ def _can_share_loops(host: Draft, draft: Draft, match: _Match) -> bool:
     return is_alike or not host.reduces
 
 
+def _is_small(step: Step) -> bool:
+    return isinstance(step, Draft) and math.prod(x.size for x in step.axes.values()) <= _FEW_POINTS
+
+
 def _is_akin(host: Draft, draft: Draft) -> bool:
     """Whether two independent kernels gain from one loop."""
-    if math.prod(axis.size for axis in draft.axes.values()) <= _FEW_POINTS:
+    if _is_small(draft):
         return True
     theirs = {reference for reference in host.references if reference.buffer is not None}
     return any(x in theirs and any(c.factors for c in x.at[1:]) for x in draft.references)

@@ -41,7 +41,7 @@ class Store(NamedTuple):
     operand: int
     value: int
     outer: bool = False
-    index: int = -1
+    index: int = -1  # type: ignore[assignment]
     tag: Any = None
 
     @property
@@ -98,6 +98,16 @@ class Kernel(NamedTuple):
         assert self.lane is not None
         a, b = (self.terms[arg].operand for arg in self.terms[self.reductions[0]].args)
         return (b, a) if self.accesses[a].strides[self.lane] else (a, b)
+
+    def turned_axis(self) -> int | None:
+        """For a plain copy that transposes: the axis along which it reads consecutive elements."""
+        if self.lane is None or [term.op for term in self.terms] != ["load"]:
+            return None
+        if [store.mode for store in self.stores] != ["set"] or self.terms[0].dtype.itemsize < 4:
+            return None
+        read, written = (self.accesses[x.operand].strides for x in (self.terms[0], self.stores[0]))
+        is_across = written[self.lane] == 1 and read[self.lane] not in (0, 1) and 1 in read
+        return read.index(1) if is_across else None
 
     def inner_terms(self) -> list[int]:
         """The terms that are computed at every point."""

@@ -13,6 +13,7 @@ from graphc.ir import Shape
 from graphc.schedule import cost
 from graphc.schedule.affine import BATCH_AXIS, INDEX, ZERO, along, combine
 from graphc.schedule.draft import Draft
+from graphc.schedule.hoisting import Hoisting
 from graphc.schedule.kernel import Access, Axis, Kernel, Store, Term
 from graphc.schedule.memory import CACHE_LINE
 from graphc.schedule.plan import Buffer, Launch, Machine, Operand, Place, Reference, Register
@@ -32,7 +33,7 @@ class _Choice(NamedTuple):
     strides: dict[Buffer, tuple[int, ...]]
 
 
-def lay_out(draft: Draft, tile: int, machine: Machine) -> Launch:
+def lay_out(draft: Draft, tile: int, machine: Machine, hoisting: Hoisting | None) -> Launch:
     """Finishes a kernel that takes at most `tile` examples."""
     references, terms, stores = _compacted(draft)
     kinds = dict(draft.axes)
@@ -46,14 +47,20 @@ def lay_out(draft: Draft, tile: int, machine: Machine) -> Launch:
     def choices() -> Iterator[_Choice]:
         lanes = [n for n, axis in kinds.items() if axis.kind != "serial"]
         for lane in lanes[::-1] or [None]:  # type: ignore[list-item]
-            strides, is_usual = _layouts(unsettled, lane)
+            strides, unusual = _layouts(unsettled, lane)
             located = [_locate(x, strides) for x in references]
             axes, accesses, position = _simplified(kinds, [x for x, _ in located], lane)
             kernel = Kernel(axes, accesses, terms, stores, position)
             if draft.is_product and _can_tile(kernel):
                 kernel = kernel._replace(is_product=True)
-            cycles = cost.cycles(kernel, examples, machine) * (1 if is_usual else _UNUSUAL_LAYOUT)
-            yield _Choice(cycles, kernel, [x for _, x in located], strides)
+            operands, priced = [x for _, x in located], kernel
+            if hoisting is not None and hoisting.is_possible(kernel, operands):
+                priced = hoisting.rewritten(kernel)
+            cycles = cost.cycles(priced, examples, machine)
+            if unusual:  # What outlasts a tile has to be turned back, as a rule.
+                lasting = sum(x.step_size for x in unusual if x.role == "shared")
+                cycles = cycles * _UNUSUAL_LAYOUT + lasting * cost.SCATTERED
+            yield _Choice(cycles, kernel, operands, strides)
 
     cycles, kernel, operands, strides = min(choices(), key=lambda choice: choice.cycles)
     for buffer, chosen in strides.items():
@@ -61,7 +68,10 @@ def lay_out(draft: Draft, tile: int, machine: Machine) -> Launch:
     most = cycles / examples * (tile if BATCH_AXIS in kinds else 1)
     parts = draft.parts if draft.reduces else None
     kernel = kernel._replace(is_divisible=most > 2 * cost.FORK, shares_reduction=parts is not None)
-    return Launch(kernel, operands, draft.nodes, cycles / examples, draft.once, parts)
+    launch = Launch(kernel, operands, draft.nodes, cycles / examples, draft.once, parts)
+    if hoisting is not None and hoisting.is_possible(kernel, operands):
+        hoisting.apply(launch)
+    return launch
 
 
 def strides_of(buffer: Buffer, inner: int | None = None) -> tuple[int, ...]:
@@ -109,9 +119,9 @@ def _compacted(draft: Draft) -> tuple[list[Reference], tuple[Term, ...], tuple[S
 
 def _layouts(
     references: list[Reference], lane: int | None
-) -> tuple[dict[Buffer, tuple[int, ...]], bool]:
-    """Strides that put the lanes side by side where they can, and whether all are the usual."""
-    strides, is_usual = {}, True
+) -> tuple[dict[Buffer, tuple[int, ...]], list[Buffer]]:
+    """Strides that put the lanes side by side where they can, and the buffers that this upsets."""
+    strides, unusual = {}, []
     for buffer, at in references:
         assert buffer is not None
         if buffer in strides:
@@ -125,8 +135,8 @@ def _layouts(
             can_move = buffer.role in ("shared", "private") and not buffer.is_row_major
         moves = can_move and not is_last
         strides[buffer] = strides_of(buffer, inner if moves else None)
-        is_usual &= not moves
-    return strides, is_usual
+        unusual += [buffer] * moves
+    return strides, unusual
 
 
 def _locate(

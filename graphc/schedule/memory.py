@@ -21,7 +21,8 @@ def pack(
     """An offset for each buffer, such that two that live at once lie apart; and the total size."""
     events = [(first, False, n, x) for n, (x, (first, _)) in enumerate(spans.items())]
     events += [(last, True, n, x) for n, (x, (_, last)) in enumerate(spans.items())]
-    heap, offsets = _Heap(), {}
+    heap = _Heap()
+    offsets: dict[Buffer, int] = {}
     for _, has_ended, _, buffer in sorted(events, key=lambda event: event[:3]):
         if has_ended:
             heap.free(offsets[buffer], size(buffer))

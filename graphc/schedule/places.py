@@ -7,7 +7,7 @@ from graphc.ir.dtypes import FLOAT32, FLOAT64, INT64
 from graphc.ops.primitives import BatchSizeOp, Reduce, ScatterOp
 from graphc.schedule.plan import Buffer, Place, Register, register
 
-# A thread's running float32 product is kept in float64 up to this many elements, where that is free.
+# A thread's running float32 product is kept in float64 up to this size, where that is free.
 _SMALL_PRODUCT = 1024
 
 

@@ -71,6 +71,11 @@ class Buffer:
         return math.prod(self.shape) * self.dtype.itemsize
 
     @property
+    def step_size(self) -> int:
+        """The elements of one example at one step of a loop, or of one thread's partial result."""
+        return math.prod(self.shape[self.leading :])
+
+    @property
     def nbytes(self) -> int:
         """The size of one tile, with padding."""
         sizes = (self.tile, *self.shape)

@@ -7,6 +7,7 @@ from graphc.ir.dtypes import INT64
 from graphc.ops.primitives import ScatterOp
 from graphc.schedule.commit import commit, sparse_updates
 from graphc.schedule.draft import Draft
+from graphc.schedule.hoisting import Hoisting
 from graphc.schedule.layout import lay_out, strides_of
 from graphc.schedule.memory import aligned, pack
 from graphc.schedule.places import Places
@@ -22,7 +23,7 @@ def schedule(computation: Computation, machine: Machine) -> Plan:
     """The plan that runs a lowered computation on `machine`."""
     plan = _draft(optimize(computation), machine)
     assign_roles(plan.steps)
-    _finish(plan.steps, 1, machine)
+    _finish(plan.steps, 1, machine, None)
     _assign_memory(plan)
     return plan
 
@@ -63,23 +64,27 @@ def _scatter_into(variable: Variable, scatter: Node, inputs: list[Node], block: 
     return draft if batch is None else Sweep(batch, [draft], Buffer((), INT64))
 
 
-def _finish(steps: list[Step], tile: int, machine: Machine) -> None:
+def _finish(steps: list[Step], tile: int, machine: Machine, hoisting: Hoisting | None) -> None:
     """Chooses tiles, layouts and the use of threads, in the order in which the steps run."""
+    finished: list[Step] = []
     is_committed = False
-    for number, step in enumerate(steps):
+    for step in steps:
         if isinstance(step, Draft):
-            steps[number] = lay_out(step, tile, machine)
-        elif isinstance(step, Loop):
-            _finish(step.steps, tile, machine)
-        elif isinstance(step, Sweep):
-            choose_tile(step, machine)
-            _finish(step.steps, step.tile, machine)
-            choose_share(step, machine)
-            if is_committed:  # Its examples may meet in one row of a Variable.
-                step.share = None
+            step = lay_out(step, tile, machine, hoisting)
+        elif isinstance(step, Loop | Sweep):
+            own = hoisting or Hoisting(step, machine)
+            if isinstance(step, Sweep):
+                choose_tile(step, machine)
+            _finish(step.steps, step.tile if isinstance(step, Sweep) else tile, machine, own)
+            # After the commit, a sweep's examples may meet in one row of a Variable.
+            if isinstance(step, Sweep):
+                choose_share(step, machine, may_share=not is_committed)
+            finished += [] if own is hoisting else own.launches
         is_committed |= isinstance(step, Commit)
-        for buffer in used_by(steps[number]):
+        for buffer in used_by(step):
             buffer.strides = buffer.strides or strides_of(buffer)
+        finished.append(step)
+    steps[:] = finished
 
 
 def _assign_memory(plan: Plan) -> None:

@@ -85,7 +85,8 @@ def _describe(step: Step) -> str:
     if isinstance(step, HostCall):
         return f"host call, not generated code: {step.node.op.name}{_lines([step.node])}"
     if isinstance(step, Loop):
-        return f"loop of {_count(step.length, 'step')}{', reversed' * step.reverse}{_lines([step.node])}"
+        direction = ", reversed" if step.reverse else ""
+        return f"loop of {_count(step.length, 'step')}{direction}{_lines([step.node])}"
     if isinstance(step, Sweep):
         return f"sweep over {describe_batch(step.batch)}, in tiles of up to {step.tile}"
     return ""

@@ -101,5 +101,6 @@ def _limit_inlining(nodes: Sequence[Node], stored: set[Node]) -> None:
     weights: dict[Node, int] = {}
     for node in nodes:
         weights[node] = 1 + sum(weights[x] for x in set(node.inputs) if x not in stored)
-        if (weights[node] > _MOST_INLINED and isinstance(node.op, _POINTWISE)) or weights[node] > 2 * _MOST_INLINED:
+        # A view is the worse place for a cut: it would copy what is already in memory.
+        if weights[node] > _MOST_INLINED * (1 if isinstance(node.op, _POINTWISE) else 2):
             stored.add(node)

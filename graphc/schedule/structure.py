@@ -46,7 +46,9 @@ class Block:
         self.stored = stored_nodes(nodes, {*roots, *self.others}, numbers)
         self.expressions = Expressions(places, self.stored)
         self.partial = {node.inputs[0] for node in nodes if isinstance(node.op, Total)}
-        self.parts: dict[Node, list[Node]] = {node: [] for node in nodes if node.type.parts}
+        self.parts: dict[Node, list[Node]] = {
+            node: [] for node in nodes if node.type.parts or isinstance(node.op, ScanOp)
+        }
         for node in nodes:
             if isinstance(node.op, Output):
                 self.parts[node.inputs[0]].append(node)

@@ -22,6 +22,8 @@ _TOLERANCE = 1.01
 
 # The bytes that a core moves in a cycle, from the second cache and from beyond it.
 _FROM_L2, _FROM_L3 = 32.0, 12.0
+# The share of that time which arithmetic does not hide.
+_UNHIDDEN = 0.2
 
 
 def choose_tile(sweep: Sweep, machine: Machine) -> None:
@@ -36,13 +38,13 @@ def choose_tile(sweep: Sweep, machine: Machine) -> None:
             work += turns * _rough_cycles(step, machine)
             traffic += turns * sum(_step_bytes(x) for x in used_by(step) if _is_tiled(x))
             streamed += turns * sum(_step_bytes(x) for x in _invariants([step]))
-    fixed = launches + streamed / (_FROM_L2 if weights < machine.l2_bytes else _FROM_L3 / 2)
+    fixed = launches + streamed / (_FROM_L2 if weights < machine.l2_bytes else _FROM_L3) * 2
 
     def cycles_per_example(tile: int) -> float:
         if tile * live + min(weights, machine.l1_bytes // 2) <= machine.l1_bytes:
             return work + fixed / tile
         is_near = tile * live + min(weights, machine.l2_bytes // 4) <= machine.l2_bytes * 3 // 4
-        return work + fixed / tile + traffic / (_FROM_L2 if is_near else _FROM_L3) / 2
+        return work + fixed / tile + traffic / (_FROM_L2 if is_near else _FROM_L3) * _UNHIDDEN
 
     room = max(_LARGEST_TILE_BYTES, weights)
     times = {tile: cycles_per_example(tile) for tile in _TILES if tile == 1 or tile * live <= room}
@@ -51,15 +53,17 @@ def choose_tile(sweep: Sweep, machine: Machine) -> None:
         buffer.tile = sweep.tile
 
 
-def choose_share(sweep: Sweep, machine: Machine) -> None:
+def choose_share(sweep: Sweep, machine: Machine, may_share: bool) -> None:
     """Sets how many examples pay for a thread's own pass over the weights and partial results."""
     steps = list(repeated(sweep.steps))
     launches = [(step, turns) for step, turns in steps if isinstance(step, Launch)]
     is_batched = [any(axis.batched for axis in step.kernel.axes) for step, _ in launches]
     sweep.cycles = 1 + sum(x.cycles * n for (x, n), is_own in zip(launches, is_batched) if is_own)
     tables = [x.buffer for step, _ in launches if step.once for x in step.operands if x.buffer]
-    if len(launches) < len(steps) or any(_step_bytes(x) > _LARGEST_PRIVATE_TABLE for x in tables):
-        return  # Host calls stay on the caller's thread, and nobody gets a large table of their own.
+    has_large_table = any(_step_bytes(x) > _LARGEST_PRIVATE_TABLE for x in tables)
+    # Host calls stay on the caller's thread, and no thread gets a large table of its own.
+    if len(launches) < len(steps) or has_large_table or not may_share:
+        return
     shared = {x for step, _ in launches for x in used_by(step) if x.batch is None}
     fixed = cost.FORK + sum(map(_step_bytes, shared)) / _FROM_L3
     sweep.share = math.ceil(fixed / sweep.cycles)
@@ -85,8 +89,7 @@ def _invariants(steps: Sequence[Step]) -> list[Buffer]:
 
 
 def _step_bytes(buffer: Buffer) -> int:
-    """The size of one example at one step of a loop, or of one thread's partial result."""
-    return math.prod(buffer.shape[buffer.leading :]) * buffer.dtype.itemsize
+    return buffer.step_size * buffer.dtype.itemsize
 
 
 def _rough_cycles(draft: Draft, machine: Machine) -> float:

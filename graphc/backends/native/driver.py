@@ -34,7 +34,7 @@ from graphc.backends.native.records import (
     Step,
     Sweep,
 )
-from graphc.schedule.cost import FORK, LAUNCH
+from graphc.schedule.cost import LAUNCH
 from graphc.schedule.plan import Register
 
 EXECUTE, CLAIM = "graphc_execute", "graphc_claim"
@@ -146,12 +146,14 @@ def _timed(fn: Function, step: Pointer, frame: Pointer) -> Iterator[None]:
     times, clock = State.TIMES.follow(Frame.STATE.follow(frame)), fn.alloca(16)
 
     def add(sign: int) -> None:
-        with fn.if_(~times.is_null(), likely=False):  # noqa: SIM117
-            with fn.if_(_register(frame, int(Register.THREAD)).load(INT64) == 0):
-                call(fn, "clock_gettime", fn.const(time.CLOCK_MONOTONIC, INT32), clock)
-                now = clock.load(INT64) * 10**9 + clock.offset(1, INT64).load(INT64)
-                total = times.offset(Step.NUMBER.get(step), INT64)
-                total.store(total.load(INT64) + now * sign)
+        with (
+            fn.if_(~times.is_null(), likely=False),
+            fn.if_(_register(frame, int(Register.THREAD)).load(INT64) == 0),
+        ):
+            call(fn, "clock_gettime", fn.const(time.CLOCK_MONOTONIC, INT32), clock)
+            now = clock.load(INT64) * 10**9 + clock.offset(1, INT64).load(INT64)
+            total = times.offset(Step.NUMBER.get(step), INT64)
+            total.store(total.load(INT64) + now * sign)
 
     add(-1)
     yield
@@ -209,9 +211,12 @@ def _launch(fn: Function, step: Pointer, frame: Pointer) -> None:
         fn.ret()
     examples = fn.select(Launch.BATCHED.get(step) != 0, Frame.EXAMPLES.get(frame), 1)
     cycles = Launch.CYCLES.get(step) * examples
-    worth = fn.maximum(cycles * Launch.DIVISIBLE.get(step) // int(FORK), 1)
-    threads, place = fn.minimum(worth, Frame.THREADS.get(frame)), Launch.PARTS.get(step)
-    waves = fn.select(place != 0, 0, cycles * Launch.DIVISIBLE.get(step) >> _WAVE_SHIFT) + 1
+    grain, place = Launch.GRAIN.get(step), Launch.PARTS.get(step)
+    worth = fn.var(fn.const(1))
+    with fn.if_((grain != 0) & (Frame.THREADS.get(frame) > 1)):
+        worth.set(fn.maximum(cycles // grain, 1))
+    threads = fn.minimum(worth.get(), Frame.THREADS.get(frame))
+    waves = fn.select((grain == 0) | (place != 0), 0, cycles >> _WAVE_SHIFT) + 1
     with fn.if_(place != 0):
         Frame.STATE.follow(frame).offset(place).store(threads)
     with fn.if_(threads * waves == 1, likely=True):
@@ -246,7 +251,7 @@ def _evenly(count: Value, parts: Value, most: Value) -> Value:
 
 
 def _tiles(fn: Function, step: Pointer, frame: Pointer, start: Value, stop: Value) -> None:
-    """Takes the examples from `start` to `stop`. An empty batch is one tile, to clear the totals."""
+    """Takes the examples from `start` to `stop`. An empty batch is one tile, to clear totals."""
     most, count = Sweep.TILE.get(step), fn.maximum(stop - start, 1)
     size = _evenly(count, (count + most - 1) // most, most)
     with fn.loop(start, start + count, size) as first:

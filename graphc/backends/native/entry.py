@@ -52,13 +52,15 @@ def define(module: Module) -> None:
         owner, arguments, count = fn.params
         entry = call(fn, "PyTuple_GetItem", owner, 0).offset(_DATA).load_pointer()
         state, result = Entry.STATE.follow(entry), fn.var(python_object(fn, "None"))
-        with fn.if_(count == Entry.INPUTS.get(entry)):  # noqa: SIM117
-            with fn.if_(fn.call(module.symbols[driver.CLAIM], state) != 0):
-                result.set(fn.call(module.symbols["attempt"], entry, arguments))
-                with _arrays(fn, entry, Entry.INPUTS, Entry.SAVED) as (_, array):
-                    call(fn, "Py_DecRef", Array.OBJECT.follow(array))
-                    Array.OBJECT.set(array, 0)
-                State.BUSY.of(state).atomic_store(fn.const(0), "release")
+        with (
+            fn.if_(count == Entry.INPUTS.get(entry)),
+            fn.if_(fn.call(module.symbols[driver.CLAIM], state) != 0),
+        ):
+            result.set(fn.call(module.symbols["attempt"], entry, arguments))
+            with _arrays(fn, entry, Entry.INPUTS, Entry.SAVED) as (_, array):
+                call(fn, "Py_DecRef", Array.OBJECT.follow(array))
+                Array.OBJECT.set(array, 0)
+            State.BUSY.of(state).atomic_store(fn.const(0), "release")
         with fn.if_(_is(result.get(), python_object(fn, "None"))):
             call(fn, "Py_IncRef", result.get())
         fn.ret(result.get())

@@ -105,8 +105,8 @@ class NativeExecutable(Executable):
             is_intact = (value.shape, value.dtype) == (variable.shape, variable.dtype)
             if not (is_intact and value.flags.c_contiguous and value.flags.writeable):
                 raise BackendError(
-                    f"The array of the Variable {label(variable)} has had its shape, dtype or flags "
-                    "changed in place: set .value to mend it",
+                    f"The array of the Variable {label(variable)} has had its shape, dtype or "
+                    "flags changed in place: set .value to mend it",
                     variable.source,
                 )
         return values

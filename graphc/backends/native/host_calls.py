@@ -54,6 +54,7 @@ class HostCalls:
         base, offset, moves = self.layout.operand(operand)
         offset += sum(frame[Frame.REGISTERS + register] * stride for register, stride in moves)
         elements = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))
-        memory = (ctypes.c_char * (elements * dtype.itemsize)).from_address
+        span = ctypes.c_char * (elements * dtype.itemsize)
+        memory = memoryview(span.from_address(int(self.bases[base]) + offset))
         steps = tuple(stride * dtype.itemsize for stride in strides)
-        return np.ndarray(shape, dtype, memory(int(self.bases[base]) + offset), strides=steps)
+        return np.ndarray(shape, dtype, memory, strides=steps)

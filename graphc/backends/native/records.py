@@ -40,9 +40,12 @@ class Step(Field):
 
 
 class Launch(Field):
-    """An operand is a base's number, an offset, a count, and that many (register, stride)."""
+    """GRAIN is the cycles that are worth a thread, or 0 if the kernel cannot be divided.
 
-    CODE, CYCLES, BATCHED, ONCE, DIVISIBLE, PARTS, OPERANDS, REST = range(3, 11)
+    An operand is a base's number, an offset, a count, and that many (register, stride).
+    """
+
+    CODE, CYCLES, BATCHED, ONCE, GRAIN, PARTS, OPERANDS, REST = range(3, 11)
 
 
 class Loop(Field):

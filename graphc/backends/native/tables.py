@@ -14,6 +14,7 @@ from graphc.backends.native.records import Array, Entry, Kind, State
 from graphc.errors import BackendError
 from graphc.ir import Batch, Constant, Variable
 from graphc.ops.primitives import BatchSizeOp
+from graphc.schedule import cost
 from graphc.schedule.memory import aligned
 from graphc.schedule.plan import (
     Buffer,
@@ -131,7 +132,8 @@ def step_table(layout: Layout, code: Code) -> NDArray[np.int64]:
             assert len(step.operands) <= records.MOST_OPERANDS
             words.extend([Kind.LAUNCH, 0, numbers[step], code.address(kernel)])
             words.extend([math.ceil(step.cycles), any(axis.batched for axis in kernel.axes)])
-            words.extend([step.once, kernel.is_divisible, place(step.parts), len(step.operands)])
+            grain = int(cost.FORK) if kernel.is_divisible else 0
+            words.extend([step.once, grain, place(step.parts), len(step.operands)])
             for base, offset, moves in map(layout.operand, step.operands):
                 words.extend([base, offset, len(moves), *(word for move in moves for word in move)])
         elif isinstance(step, Loop):

@@ -88,7 +88,8 @@ def host() -> Target:
 def named(name: str) -> Target:
     """The target called "host", "avx2", "sse2" or "aarch64"."""
     if name == "host":
-        return Target(*llvm.describe_host(), **_cache_sizes())
+        triple, cpu, features = llvm.describe_host()
+        return Target(triple, cpu, features, **_cache_sizes())
     if name not in _PRESETS:
         raise BackendError(f"GRAPHC_CPU must be one of host, {', '.join(_PRESETS)}, not {name!r}")
     architecture, cpu, features = _PRESETS[name]

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from graphc.errors import BackendError
 
 from graphc.backends.native import jit, target, workers
 from graphc.backends.native.builder import INT64, Module
+from graphc.errors import BackendError
 
 pytest.importorskip("llvmlite")
 

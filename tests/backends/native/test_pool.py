@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from graphc.errors import BackendError
 
 from graphc.backends.native import pool, target, workers
 from graphc.backends.native.builder import INT64, POINTER, Module
+from graphc.errors import BackendError
 from tests.backends.harness import link
 
 TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)

@@ -112,7 +112,7 @@ class Body:
         lanes, mask = self.block.lanes, self.block.mask
         is_close = 1 < stride <= _CLOSE_STRIDE and lanes == self.loops.lanes and dtype.itemsize >= 4
         if is_close and pointer.lanes == 1 and condition is None and self.fn.target.has_masks:
-            count = self.fn.const(lanes) if self.block.count is None else self.block.count
+            count = self.fn.const(lanes) if self.block.length is None else self.block.length
             width = lanes << (stride - 1).bit_length()
             stretch = pointer.load(dtype, width, first_lanes((count - 1) * stride + 1, width))
             return self.fn.shuffle(stretch, None, range(0, lanes * stride, stride))
@@ -143,7 +143,10 @@ class Body:
         fn, record = self.fn, self.loops.pointer(store.operand)
         if self.block.mask is not None:
             is_faulty &= self.block.mask
-        with fn.if_(is_faulty.any(), likely=False), fn.loop(0, value.lanes) as lane:
-            with fn.if_(is_faulty.astype(INT8).extract(lane) != 0):
-                with fn.if_(record.compare_exchange(fn.const(0), store.tag)):
-                    record.offset(1, INT64).store(value.extract(lane))
+        with (
+            fn.if_(is_faulty.any(), likely=False),
+            fn.loop(0, value.lanes) as lane,
+            fn.if_(is_faulty.astype(INT8).extract(lane) != 0),
+            fn.if_(record.compare_exchange(fn.const(0), store.tag)),
+        ):
+            record.offset(1, INT64).store(value.extract(lane))

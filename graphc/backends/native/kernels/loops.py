@@ -38,12 +38,12 @@ Counters: TypeAlias = tuple[Counter, ...]
 
 
 class Block(NamedTuple):
-    """Consecutive positions on an axis, one in each lane: `count` of them, or all if None."""
+    """Consecutive positions on an axis, one in each lane: `length` of them, or all if None."""
 
     axis: int | None
     start: Value | None = None
     lanes: int = 1
-    count: Value | None = None
+    length: Value | None = None
     mask: Value | None = None
 
 
@@ -74,7 +74,7 @@ class Loops:
         return size * self.examples if any(axis.batched for axis in chosen) else size
 
     def offset(self, strides: Sequence[int], counters: Counters) -> Value:
-        """`sum(stride * position)`. Axes that lie one within the other in memory need no division."""
+        """`sum(stride * position)`. Axes that nest densely in memory need no division."""
         total = self.fn.const(0)
         for axes, value in counters:
             rest = list(axes)

@@ -13,6 +13,7 @@ from contextlib import ExitStack
 from graphc.backends.native.builder import Value, Variable
 from graphc.backends.native.kernels.body import Body, reduce
 from graphc.backends.native.kernels.loops import SCALAR, Block, Counter, Counters, Loops, units
+from graphc.backends.native.kernels.transposing import transposer
 from graphc.backends.reducers import identity
 
 _UNROLLED = 4
@@ -55,6 +56,9 @@ class _Map:
         with ExitStack() as stack:
             if self.kernel.is_divisible and not self._divide():
                 stack.enter_context(self.fn.if_(self.loops.part == 0))
+            if (turned := self.kernel.turned_axis()) is not None:
+                self._turn(turned)
+                return
             if lane in self.reduced:
                 self._across_lanes()
                 return
@@ -70,7 +74,7 @@ class _Map:
         def unit(axis: int) -> int:
             if axis == kernel.lane:
                 return self.width
-            return self.loops.lanes if axis == self._rows() else 1
+            return self.loops.lanes if axis in (self._rows(), kernel.turned_axis()) else 1
 
         def count(axis: int) -> float:
             examples = _USUAL_EXAMPLES if kernel.axes[axis].batched else 1
@@ -82,6 +86,30 @@ class _Map:
             start, stop = (x * unit(axis) for x in self.loops.share(units(extent, unit(axis))))
             self.ranges[axis] = (start, self.fn.minimum(stop, extent))
         return bool(axes)
+
+    def _turn(self, across: int) -> None:
+        """A copy that transposes."""
+        fn, loops, kernel, lane = self.fn, self.loops, self.kernel, self.kernel.lane
+        assert lane is not None
+        dtype = kernel.terms[0].dtype
+        operands = (kernel.terms[0].operand, kernel.stores[0].operand)
+        read, written = (kernel.accesses[operand].strides for operand in operands)
+        (top, bottom), (left, right) = (
+            self.ranges.get(axis, (fn.const(0), loops.extent(axis))) for axis in (lane, across)
+        )
+        with (
+            loops.nest(
+                [n for n in self.others if n not in (lane, across)], self.ranges
+            ) as counters,
+            fn.loop(top, bottom, loops.lanes) as row,
+        ):
+            corner = (*counters, Counter((lane,), row), Counter((across,), left))
+            source, target = (
+                loops.pointer(operand).offset(loops.offset(strides, corner), dtype)
+                for operand, strides in zip(operands, (read, written))
+            )
+            block = (source, read[lane], bottom - row, right - left)
+            fn.call(transposer(fn.module, dtype), *block, target, written[across])
 
     def _rows(self) -> int | None:
         """The axis of the epilogue's lanes, when the inner loop's run along a reduced one."""
@@ -141,7 +169,7 @@ class _Map:
             extent, within = loops.extent(rows), self.ranges.get(rows)
             for block in loops.blocks(rows, extent, lanes, False, within):
                 assert block.start is not None
-                with fn.loop(0, lanes if block.count is None else block.count) as row:
+                with fn.loop(0, lanes if block.length is None else block.length) as row:
                     for n, x in self._row((*counters, Counter((rows,), block.start + row))).items():
                         stacks[n].offset(row * sizes[n]).store(x)
                 totals = {}

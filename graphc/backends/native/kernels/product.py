@@ -25,6 +25,7 @@ from graphc.backends.native.kernels.loops import (
 from graphc.backends.native.kernels.transposing import transposer
 
 _TALLEST_TILE = 8
+_DEEPEST_BLOCK = 1024
 _TILES_PER_EPILOGUE = 2
 _TILES_PER_DEPTH_BLOCK = 48
 # With fewer rows than this, a panel is not read often enough to be worth copying.
@@ -57,7 +58,7 @@ class _Product:
         self.loops, self.fn, self.kernel = loops, loops.fn, loops.kernel
         kernel = self.kernel
         assert kernel.lane is not None
-        self.lane, self.lanes = kernel.lane, loops.lanes
+        self.lane = kernel.lane
         (self.total,) = kernel.reductions
         self.dtype = kernel.terms[self.total].dtype
         self.lanes = self.fn.target.vector_bytes // self.dtype.itemsize
@@ -101,7 +102,7 @@ class _Product:
     def _depth_blocking(self) -> tuple[int | None, int]:
         """The depth axis that is cut into blocks so that a panel stays in cache, and their size."""
         room = self.fn.target.l2_bytes // 8 // (self.width * self.dtype.itemsize)
-        room = min(room, 1024)
+        room = min(room, _DEEPEST_BLOCK)
         for axis in reversed(self.depth):
             size, _, is_batched = self.kernel.axes[axis]
             if size > room or (is_batched and self.may_pack):
@@ -115,12 +116,12 @@ class _Product:
         rows, columns = loops.extent(*self.rows), loops.extent(self.lane)
         tiles, panels = units(rows, self.height), units(columns, self.width)
         items = loops.extent(*self.groups) * panels
-        first, last, items = fn.const(0), items * tiles, (fn.const(0), items)
+        first, last = loops.share(items * tiles)
+        own = (fn.const(0), items)
         if self.kernel.is_divisible:
-            first, last = loops.share(last)
             each = fn.maximum(tiles, 1)
-            items = (first // each, (last + each - 1) // each)
-        with fn.loop(*items) as item:
+            own = (first // each, (last + each - 1) // each)
+        with fn.loop(*own) as item:
             start, stop = fn.const(0), rows
             if self.kernel.is_divisible:
                 start = fn.maximum(first - item * tiles, 0) * self.height
@@ -201,7 +202,7 @@ class _Product:
         for axis in reversed(self._inner_depth):
             dense[axis] = size
             size *= self.block if axis == self.cut else self.kernel.axes[axis].size
-        copy = fn.alloca((size + self.lanes * self.width) * dtype.itemsize)
+        copy = fn.alloca(size * dtype.itemsize)
         with fn.if_(packs):
             self._pack(panel, start, copy, dense, ranges)
         chosen = {axis: fn.select(packs, dense[axis], own[axis]) for axis in own}
@@ -245,7 +246,7 @@ class _Product:
         last: Value,
         earlier: Pointer | None,
     ) -> None:
-        """Leaves the sums of the rows from `first` to `last`, in whole tiles and then lower ones."""
+        """Leaves the sums of the rows from `first` to `last`, in whole tiles, then lower ones."""
         fn, rows = self.fn, self.loops.extent(*self.rows).constant
 
         def tile(row: Value, height: int) -> None:
@@ -301,9 +302,7 @@ class _Product:
             for (axis,), position in counters:
                 right = right.offset(position * source.strides[axis], dtype)
             vectors = [
-                right.offset(vector * lanes, dtype).load(
-                    dtype, lanes, None if self.must_pack else mask
-                )
+                right.offset(vector * lanes, dtype).load(dtype, lanes, mask)
                 for vector, mask in enumerate(panel.masks)
             ]
             for offset, line in zip(offsets, totals):

@@ -10,10 +10,7 @@ _PARAMS: list[Type] = [POINTER, INT64, INT64, INT64, POINTER, INT64]
 
 
 def transposer(module: Module, dtype: DType) -> Symbol:
-    """`turn(source, stride, rows, columns, target, stride)`, for at most a vector's worth of rows.
-
-    It writes whole vectors, and their number is `columns` rounded up to that of the lanes.
-    """
+    """`turn(source, stride, rows, columns, target, stride)`, for one vector of rows."""
     name, lanes = f"turn.{dtype}", module.target.vector_bytes // dtype.itemsize
     if name in module.symbols:
         return module.symbols[name]
@@ -30,6 +27,13 @@ def transposer(module: Module, dtype: DType) -> Symbol:
             for _ in range(half.bit_length()):
                 pairs = zip(vectors[:half], vectors[half:])
                 vectors = [fn.shuffle(a, b, picks) for a, b in pairs for picks in (low, high)]
-            for row, vector in enumerate(vectors):
-                target.offset((column + row) * target_stride, dtype).store(vector)
+            places = [target.offset((column + row) * target_stride, dtype) for row in range(lanes)]
+            with fn.if_((rows >= lanes) & (columns - column >= lanes), likely=True):
+                for place, vector in zip(places, vectors):
+                    place.store(vector)
+            with fn.else_():
+                present = first_lanes(fn.minimum(rows, lanes), lanes)
+                for row, (place, vector) in enumerate(zip(places, vectors)):
+                    with fn.if_(column + row < columns):
+                        place.store(vector, present)
     return fn.symbol

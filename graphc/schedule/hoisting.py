@@ -1,0 +1,72 @@
+"""Copies a product's weights into the layout that it wants once, instead of at every tile."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphc.schedule import cost
+from graphc.schedule.affine import row_major
+from graphc.schedule.kernel import Access, Axis, Kernel, Store, Term
+from graphc.schedule.memory import aligned
+from graphc.schedule.plan import Buffer, Launch, Machine, Operand, Step, walk
+from graphc.schedule.uses import written_by
+
+
+class Hoisting:
+    """The copies that go in front of one step, which is a Sweep or a Loop."""
+
+    def __init__(self, step: Step, machine: Machine) -> None:
+        self.machine = machine
+        self.launches: list[Launch] = []
+        self._written = {buffer for inner in walk([step]) for buffer in written_by(inner)}
+        self._copies: dict[tuple[object, ...], Buffer] = {}
+
+    def is_possible(self, kernel: Kernel, operands: Sequence[Operand]) -> bool:
+        """Whether the factor that runs along the lanes wants a copy, and is always the same."""
+        if not kernel.is_product or kernel.lane is None:
+            return False
+        right = kernel.factors()[1]
+        buffer, _, moves = operands[right]
+        if kernel.accesses[right].strides[kernel.lane] == 1 or buffer is None or moves:
+            return False
+        is_small = buffer.example_bytes <= self.machine.l2_bytes // 2
+        return is_small and buffer.batch is None and buffer not in self._written
+
+    def rewritten(self, kernel: Kernel) -> Kernel:
+        """The kernel as it reads the copy."""
+        right = kernel.factors()[1]
+        accesses = list(kernel.accesses)
+        axes, shape = _copied_axes(kernel)
+        dense = dict(zip(axes, row_major(shape)))
+        accesses[right] = Access(tuple(dense.get(n, 0) for n in range(len(kernel.axes))))
+        return kernel._replace(accesses=tuple(accesses))
+
+    def apply(self, launch: Launch) -> None:
+        """Makes the copy, and has `launch` read it."""
+        kernel = launch.kernel
+        right = kernel.factors()[1]
+        axes, shape = _copied_axes(kernel)
+        sizes = tuple(Axis(kernel.axes[n].size, "parallel") for n in axes)
+        reading = Access(tuple(kernel.accesses[right].strides[n] for n in axes))
+        source, dtype = launch.operands[right], kernel.terms[kernel.reductions[0]].dtype
+        key = (source, sizes, reading)
+        if key not in self._copies:
+            strides = tuple(row_major(shape))
+            target = self._copies[key] = Buffer(shape, dtype, strides=(0, *strides))
+            terms, stores = (Term("load", dtype, operand=0),), (Store("set", 1, 0),)
+            copy = Kernel(sizes, (reading, Access(strides)), terms, stores, len(axes) - 1)
+            cycles = cost.cycles(copy, 1, self.machine)
+            copy = copy._replace(is_divisible=cycles > 2 * cost.FORK)
+            self.launches.append(Launch(copy, [source, Operand(target)], launch.nodes[:1], cycles))
+        launch.kernel = self.rewritten(kernel)
+        launch.operands[right] = Operand(self._copies[key])
+
+
+def _copied_axes(kernel: Kernel) -> tuple[list[int], tuple[int, ...]]:
+    """The axes of the copy, with the lanes' last, and its shape, with rows of whole cache lines."""
+    assert kernel.lane is not None
+    strides = kernel.accesses[kernel.factors()[1]].strides
+    axes = [n for n, stride in enumerate(strides) if stride and n != kernel.lane]
+    size = kernel.terms[kernel.reductions[0]].dtype.itemsize
+    row = aligned(kernel.axes[kernel.lane].size * size) // size
+    return [*axes, kernel.lane], (*(kernel.axes[n].size for n in axes), row)

@@ -1,0 +1,120 @@
+"""Kernels at sizes that take every path of the emitters, against NumPy, and behind guard pages."""
+
+import numpy as np
+import pytest
+
+pytest.importorskip("llvmlite")
+
+from graphc import graph
+from graphc.errors import BackendError
+from tests import random_graphs
+from tests.backends.native import guarded
+
+
+@pytest.fixture(params=guarded.processors())
+def processor(request, monkeypatch):
+    monkeypatch.setenv("GRAPHC_CPU", request.param)
+    monkeypatch.setenv("GRAPHC_THREADS", "3")
+    with guarded.guarded(at_end=True):
+        yield
+
+
+def whole_numbers(shape, dtype, seed=0):
+    """Their sums are exact in any order."""
+    return np.random.default_rng(seed).integers(-3, 4, shape).astype(dtype)
+
+
+def run_einsum(spec, n, sizes, dtype):
+    """`n` in the spec is the batch; the result has an epilogue."""
+    operands, output = spec.split("->")
+    sizes = {**sizes, "n": n}
+    arrays = [
+        whole_numbers([sizes[a] for a in labels], dtype, seed)
+        for seed, labels in enumerate(operands.split(","))
+    ]
+    nodes = [
+        graph.Placeholder(x.shape["n" in labels :], "n" in labels, dtype)
+        for x, labels in zip(arrays, operands.split(","))
+    ]
+    y = graph.Einsum(spec.replace("n", ""), *nodes)
+    y = graph.BatchSum(y) if y.batched and "n" not in output else y
+    got = graph.run(graph.ReLU(y + 1), dict(zip(nodes, arrays)), backend="native")
+    np.testing.assert_array_equal(got, np.maximum(np.einsum(spec, *arrays, optimize=True) + 1, 0))
+
+
+@pytest.mark.parametrize(
+    ("spec", "n", "sizes", "dtype"),
+    [
+        ("nk,kj->nj", 71, {"k": 37, "j": 100}, "float32"),
+        ("nk,jk->nj", 23, {"k": 37, "j": 50}, "float64"),
+        ("nk,jk->nj", 401, {"k": 1100, "j": 259}, "float32"),
+        ("nk,kj->nj", 75, {"k": 1300, "j": 256}, "float32"),
+        ("ni,nj->ij", 1500, {"i": 19, "j": 256}, "float32"),
+        ("ik,kj->ij", 0, {"i": 333, "k": 600, "j": 77}, "float64"),
+        ("ki,jk->ij", 0, {"i": 13, "k": 45, "j": 130}, "float32"),
+        ("nqhd,nkhd->nhqk", 5, {"q": 21, "h": 3, "d": 25, "k": 35}, "float32"),
+        ("nti,ntj->ij", 9, {"t": 700, "i": 7, "j": 70}, "float32"),
+        ("ik,njk->nij", 50, {"i": 3, "k": 40, "j": 11}, "float32"),
+        ("ikl,kjl->ij", 0, {"i": 40, "k": 9, "j": 33, "l": 5}, "float32"),
+        ("nk,k->n", 1003, {"k": 50}, "float32"),
+        ("nk,n->k", 5003, {"k": 150}, "float64"),
+        ("k,k->", 0, {"k": 100_003}, "float32"),
+        ("nij,njk->nik", 130, {"i": 3, "j": 3, "k": 3}, "float64"),
+        ("ij->ji", 0, {"i": 301, "j": 77}, "float32"),
+        ("nij->nj", 40, {"i": 900, "j": 70}, "float32"),
+    ],
+)
+def test_products_and_sums_equal_numpys(processor, spec, n, sizes, dtype):
+    run_einsum(spec, n, sizes, dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16"])
+def test_a_transposed_copy_equals_numpys(processor, dtype):
+    x = graph.Placeholder((45, 3, 131), batched=True, dtype=dtype)
+    data = np.arange(4 * x.size).reshape(4, *x.shape).astype(dtype)
+    np.testing.assert_array_equal(
+        graph.run(x.T, {x: data}, backend="native"), data.transpose(0, 3, 2, 1)
+    )
+
+
+def test_one_program_is_right_at_every_batch_size(processor):
+    x = graph.Placeholder((40,), batched=True, dtype="float32")
+    w = whole_numbers((40, 90), "float32")
+    h = graph.ReLU(x @ w)
+    program = graph.compile([h.max(), graph.BatchSum(graph.Outer(x, h))], [x], backend="native")
+    for n in [*range(20), 47, 48, 49, 200, 3001]:
+        data = whole_numbers((n, 40), "float32", n)
+        hidden = np.maximum(data @ w, 0)
+        most, total = program({x: data}, progress=False)
+        np.testing.assert_array_equal(most, hidden.max(axis=1))
+        np.testing.assert_array_equal(total, data.T @ hidden)
+
+
+def test_random_graphs_keep_to_their_buffers_on_every_processor(effort):
+    for seed in range(10_000, 10_000 + 60 * effort):
+        with guarded.varied(seed):
+            random_graphs.check(seed, random_graphs.on_backend("native"))
+
+
+def test_code_for_arm_compiles_and_says_that_it_cannot_run_here(monkeypatch):
+    if "avx2" not in guarded.processors():
+        pytest.skip("this machine may be an Arm one")
+    monkeypatch.setenv("GRAPHC_CPU", "aarch64")
+    x = graph.Placeholder((9, 9, 5), batched=True, dtype="float32")
+    filters = graph.Variable(value=np.ones((3, 3, 5, 18), np.float32))
+    features = graph.MaxPooling2d(graph.Tanh(graph.Convolution(x, filters, padding="SAME")), 2)
+    loss = graph.BatchMean(graph.LogSoftmax(graph.Flatten(features))[3])
+    program = graph.compile(graph.Grad(loss, filters), [x], backend="native")
+    assert 'target triple = "aarch64' in program.source()
+    with pytest.raises(BackendError, match="aarch64 cannot run"):
+        program(np.ones((2, 9, 9, 5), np.float32))
+
+
+def test_an_array_of_more_than_2_to_the_31_elements_is_indexed_rightly():
+    size = 2**31 + 1000
+    data = np.zeros(size, np.int8)  # Pages that are only read take no memory.
+    data[[5, 2**31 + 7]] = 2, 3
+    x, index = graph.Placeholder((size,), dtype="int8"), graph.Placeholder(dtype="int64")
+    fetches = [x[index], x[2**31 :].sum(), graph.ReduceMax(x), x[:: 2**31 + 7]]
+    one, tail, most, strided = graph.run(fetches, {x: data, index: -993}, backend="native")
+    assert (one, tail, most, list(strided)) == (3, 3, 3, [0, 3])

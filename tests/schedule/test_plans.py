@@ -1,0 +1,149 @@
+"""What the scheduler promises about the form of a plan. Values are tested elsewhere."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from graphc import graph, optim
+from graphc.ir import Computation
+from graphc.schedule import affine
+from graphc.schedule.memory import pack
+from graphc.schedule.phases import phases
+from graphc.schedule.plan import Buffer, Commit, HostCall, Launch, Loop, Machine, Sweep, walk
+from graphc.schedule.planner import schedule
+from graphc.transforms.lower import lower
+
+MACHINE = Machine(vector_bytes=64, threads=4, l1_bytes=32 << 10, l2_bytes=1 << 20)
+
+
+def lowered(outputs, updates=None):
+    updates = tuple((updates or {}).items())
+    inputs = graph.placeholders([*outputs, *(value for _, value in updates)])
+    return lower(Computation(tuple(inputs), tuple(outputs), updates))
+
+
+def plan_of(outputs, updates=None):
+    return schedule(lowered(outputs, updates), MACHINE)
+
+
+def steps_of(plan, kind):
+    return [step for step in walk(plan.steps) if isinstance(step, kind)]
+
+
+def rows(width):
+    return graph.Placeholder((width,), batched=True, dtype="float32")
+
+
+def weights(*shape):
+    return graph.Variable(shape, 0.1, "float32")
+
+
+def training_step(optimiser):
+    x, w, b = rows(64), weights(64, 128), weights(128)
+    loss = graph.BatchMean(graph.Tanh(graph.ReLU(x @ w + b) @ weights(128, 32)).sum())
+    return plan_of([loss], optimiser.minimize(loss))
+
+
+def test_a_training_step_is_one_sweep_that_saves_nothing():
+    plan = training_step(optim.SGD(0.1))
+    assert len(steps_of(plan, Sweep)) == 1
+    assert not [x for x in plan.buffers if x.role == "saved"]
+
+
+def test_a_batch_statistic_takes_a_second_sweep():
+    x = rows(3)
+    found = phases(lowered([x - graph.BatchMean(x)]).nodes())
+    assert [phase.batch for phase in found if phase.batch] == [True, True]
+
+
+def test_a_value_and_its_gradient_share_one_pass_over_the_data():
+    x = graph.Placeholder((1000,))
+    y = (graph.Tanh(x) * graph.Exp(-x * x)).sum()
+    plan = plan_of([y, graph.Grad(y, x)])
+    assert len(steps_of(plan, Launch)) == 1
+    assert plan.shared_bytes == 0
+
+
+def test_bias_and_activation_are_a_products_epilogue():
+    (launch,) = steps_of(plan_of([graph.ReLU(rows(64) @ weights(64, 96) + weights(96))]), Launch)
+    assert launch.kernel.is_product
+
+
+def test_a_convolution_never_holds_its_windows():
+    x = graph.Placeholder((28, 28, 16), batched=True, dtype="float32")
+    plan = plan_of([graph.Convolution(x, weights(5, 5, 16, 32), padding="SAME")])
+    assert max(x.step_size for x in plan.buffers if x.role == "private") == 32 * 32 * 16
+
+
+def test_scalar_examples_run_across_the_batch():
+    (launch,) = steps_of(plan_of([graph.Exp(graph.Placeholder(batched=True))]), Launch)
+    assert launch.kernel.axes[launch.kernel.lane].batched
+
+
+def test_equal_layers_share_their_code():
+    h = rows(64)
+    for _ in range(6):
+        h = graph.Tanh(h @ weights(64, 64))
+    assert len({launch.kernel for launch in steps_of(plan_of([h]), Launch)}) == 1
+
+
+def test_variables_are_written_in_place_and_only_after_the_commit():
+    plan = training_step(optim.Adam(0.1))
+    steps = list(walk(plan.steps))
+    (commit,) = steps_of(plan, Commit)
+    writes = [
+        (number, store.mode)
+        for number, step in enumerate(steps)
+        if isinstance(step, Launch)
+        for store in step.kernel.stores
+        if step.operands[store.operand].buffer.role == "variable"
+    ]
+    assert len(writes) >= 9  # Three weights, each with two moments.
+    assert all(number > steps.index(commit) and mode == "update" for number, mode in writes)
+
+
+def test_sgd_on_a_table_has_no_step_or_buffer_of_the_tables_size():
+    table, ids = weights(1_000_000, 8), graph.Placeholder(batched=True, dtype="int64")
+    loss = graph.BatchMean(graph.Square(table[ids]).sum())
+    plan = plan_of([loss], optim.SGD(0.1).minimize(loss))
+    assert plan.shared_bytes + plan.private_bytes < 1 << 20
+    assert all(axis.size < 1000 for x in steps_of(plan, Launch) for axis in x.kernel.axes)
+
+
+def test_weights_are_transposed_outside_a_loop():
+    w, xs = weights(64, 64), graph.Placeholder((50, 64), batched=True, dtype="float32")
+    last, _ = graph.Scan(lambda h, x: (graph.Tanh(h @ w.T + x), None), np.zeros(64, "f4"), xs)
+    (loop,) = steps_of(plan_of([last]), Loop)
+    (product,) = (step.kernel for step in loop.steps if step.kernel.is_product)
+    assert product.accesses[product.factors()[1]].strides[product.lane] == 1
+
+
+def test_a_sweep_with_a_host_call_stays_on_the_callers_thread():
+    plan = plan_of([graph.Sort(rows(5)) + 1])
+    assert len(steps_of(plan, HostCall)) == 1
+    assert steps_of(plan, Sweep)[0].share is None
+
+
+def test_buffers_that_live_at_once_never_overlap():
+    numbers = np.random.default_rng(0)
+    spans = {
+        Buffer((int(size),), np.dtype("i1")): (start, start + numbers.integers(20))
+        for size, start in numbers.integers(0, 200, (300, 2))
+    }
+    offsets, top = pack(spans, lambda buffer: buffer.example_bytes)
+    assert (
+        max(offsets[x] + x.example_bytes for x in spans) <= top < sum(x.shape[0] for x in spans) / 4
+    )
+    for a, b in itertools.combinations(spans, 2):
+        if spans[a][0] <= spans[b][1] and spans[b][0] <= spans[a][1]:
+            assert min(offsets[x] + x.example_bytes for x in (a, b)) <= max(offsets[a], offsets[b])
+
+
+@pytest.mark.parametrize(
+    ("shape", "other"), [((6, 4), (4, 6)), ((2, 3, 1, 4), (6, 4)), ((24,), (2, 1, 12))]
+)
+def test_reshaped_coordinates_name_the_same_element(shape, other):
+    for flat, index in enumerate(np.ndindex(shape)):
+        at = affine.reshape((affine.ZERO, *map(affine.Affine, index)), shape, other)
+        assert affine.combine(0, affine.row_major(other), at[1:]).offset == flat

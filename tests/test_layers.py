@@ -1,0 +1,53 @@
+"""The package's layers import only from those before them, and little loads with it."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import graphc
+
+PACKAGE = Path(graphc.__file__).parent
+LAYERS = [
+    *["source", "errors", "ir", "ops", "transforms", "schedule", "backends", "runtime", "show"],
+    *["storage", "graph", "gradcheck", "optim", "nn", "onnx", "dask", "__init__"],
+]
+FILES = sorted(PACKAGE.rglob("*.py"))
+
+
+def layers_imported(tree):
+    for statement in ast.walk(tree):
+        if isinstance(statement, ast.Import):
+            names = [alias.name for alias in statement.names]
+        elif isinstance(statement, ast.ImportFrom):
+            assert statement.level == 0, "imports are absolute"
+            names = [f"{statement.module}.{alias.name}" for alias in statement.names]
+        else:
+            continue
+        yield from (name.split(".")[1] for name in names if name.startswith("graphc."))
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_imports_only_from_those_before_it(layer):
+    files = [x for x in FILES if x.relative_to(PACKAGE).parts[0].removesuffix(".py") == layer]
+    assert files
+    for file in files:
+        tree = ast.parse(file.read_text(encoding="utf-8"))
+        assert set(layers_imported(tree)) <= set(LAYERS[: LAYERS.index(layer) + 1]), file
+        for function in (x for x in ast.walk(tree) if isinstance(x, ast.FunctionDef)):
+            assert not list(layers_imported(function)), f"{file} imports inside {function.name}"
+
+
+def test_every_file_is_in_a_layer():
+    assert {x.relative_to(PACKAGE).parts[0].removesuffix(".py") for x in FILES} == set(LAYERS)
+
+
+def test_importing_graphc_loads_no_third_party_package_but_numpy():
+    script = (
+        "import sys, numpy; before = set(sys.modules); import graphc;"
+        "print(*{name.partition('.')[0] for name in set(sys.modules) - before})"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=PACKAGE.parent)
+    assert set(output.split()) - sys.stdlib_module_names <= {"graphc", "numpy"}
