@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from graphc.ir import Constant, Node, rebuild, with_inputs
 from graphc.ops.primitives import BroadcastOp, Elementwise, ReshapeOp, SliceOp, TransposeOp
 from graphc.show.fetches import with_nodes
-from graphc.transforms import cleanups
+from graphc.transforms import cleanups, view_cleanups
 from graphc.transforms.folding import folded
 from graphc.transforms.forms import function, uniform
 from graphc.transforms.grad import GradOp
@@ -113,7 +113,7 @@ def implicit_broadcast(node: Node) -> Node | None:
 on("multiply", "divide")(_if_same_type(cleanups.neutral_one))
 on("negative", "invert")(_if_same_type(cleanups.double_negation))
 on("where")(_if_same_type(cleanups.known_choice))
-on(ReshapeOp, BroadcastOp, SliceOp)(_if_same_type(cleanups.identity_view))
-on(ReshapeOp, BroadcastOp)(_if_same_type(cleanups.repeated_view))
-on(TransposeOp)(_if_same_type(cleanups.needless_transpose))
-on(SliceOp)(_if_same_type(cleanups.slice_of_slice))
+on(ReshapeOp, BroadcastOp, SliceOp)(_if_same_type(view_cleanups.identity_view))
+on(ReshapeOp, BroadcastOp)(_if_same_type(view_cleanups.repeated_view))
+on(TransposeOp)(_if_same_type(view_cleanups.needless_transpose))
+on(SliceOp)(_if_same_type(view_cleanups.slice_of_slice))

@@ -24,7 +24,7 @@ from graphc.transforms.rewriting import Rewrites
 from graphc.transforms.scan_cleanups import tidy_loops
 from graphc.transforms.stabilize import stabilize
 
-_OPERANDS_READ = {BatchSizeOp: 0, BatchIndexOp: 0, BatchBroadcastOp: 1}
+_OPERANDS_READ: dict[type, int] = {BatchSizeOp: 0, BatchIndexOp: 0, BatchBroadcastOp: 1}
 """Any further input only ties the node to its batch."""
 
 

@@ -168,7 +168,8 @@ def _residuals(loop: Loop, forward: Loop) -> list[Node]:
         for x in sources:
             demand[x] += demand[node] / len(sources)
 
-    residuals, missing = [], set()
+    residuals = []
+    missing: set[Node] = set()
     for node in order:
         if node in costly or not missing.isdisjoint(node.inputs):
             if demand[node] >= node.size and not node.type.parts:
