@@ -92,7 +92,8 @@ def as_array(
 
     The result may share memory with `value`. `what` names the receiver in errors.
     """
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+    # Asking for the mask first spares importing numpy.ma, which takes 30 ms.
+    if isinstance(value, np.ndarray) and hasattr(value, "mask") and np.ma.is_masked(value):
         raise DTypeError(f"{what} got masked values: fill them first, with NaN say", source)
     try:
         array = np.asarray(value)
