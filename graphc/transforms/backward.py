@@ -20,11 +20,11 @@ from graphc.ir import (
     rebuild,
     topological,
 )
-from graphc.ops.batch import AxisToBatchOp
 from graphc.ops.scan import stand_in
 from graphc.source import caller
 from graphc.transforms.cotangents import Cotangent, expanded, fitted, in_batch, total
-from graphc.transforms.masking import pull_back
+from graphc.transforms.independence import combines_examples
+from graphc.transforms.masking import Rule, pull_back, pull_back_several
 from graphc.transforms.stabilize import stable_form
 
 
@@ -69,15 +69,6 @@ def dependents(outputs: Iterable[Node], inputs: Iterable[Node]) -> set[Node]:
     sweep = _Sweep(inputs, None)
     sweep.enter(outputs)
     return sweep.active
-
-
-def combines_examples(node: Node) -> bool:
-    """Whether the gradient for one example can come from another, or from none."""
-    if isinstance(node.op, AxisToBatchOp):
-        return True
-    if node.batched or isinstance(node.op, Output):
-        return False
-    return any(x.batched for x in node.inputs) and bool(node.op.differentiable(node))
 
 
 def examples_combined(node: Node) -> BatchError:
@@ -148,11 +139,8 @@ class _Sweep:
         if (substitute := self._substitute(node, origin)) is not None:
             self.send(substitute, cotangent)
             return
-
-        def rule(grad: Node, node: Node) -> Sequence[Node | None]:
-            return derivative_rule(node.op, grad, node, wanted, self.per_example)
-
-        self._hand_on(node, wanted, pull_back(node, cotangent, wanted, rule, self.per_example))
+        results = pull_back(node, cotangent, wanted, self._rule(wanted), self.per_example)
+        self._hand_on(node, wanted, results)
 
     def _visit_several(
         self, node: Node, origin: Node, wanted: list[int], parts: dict[int, list[Cotangent]]
@@ -160,12 +148,11 @@ class _Sweep:
         if (substitute := self._substitute(node, origin)) is not None:
             self._parts[substitute] = parts
             return
-        grads = tuple(
-            total(parts[index]).settled().value if index in parts else None
-            for index in range(len(node.type.parts))
-        )
-        results = derivative_rule(node.op, grads, node, wanted, self.per_example)
-        self._hand_on(node, wanted, [None if g is None else Cotangent(g) for g in results])
+        totals = [total(parts[i]) if i in parts else None for i in range(len(node.type.parts))]
+        self._hand_on(node, wanted, pull_back_several(node, totals, self._rule(wanted)))
+
+    def _rule(self, wanted: list[int]) -> Rule:
+        return lambda grad, node: derivative_rule(node.op, grad, node, wanted, self.per_example)
 
     def _hand_on(self, node: Node, wanted: list[int], results: Sequence[Cotangent | None]) -> None:
         for position, result in zip(wanted, results, strict=True):

@@ -27,8 +27,9 @@ from graphc.ops.custom import CustomCall
 from graphc.ops.reductions import Reduction
 from graphc.ops.scan import stand_in
 from graphc.transforms.arguments import is_node_list
-from graphc.transforms.backward import combines_examples, derivative_rule, examples_combined
+from graphc.transforms.backward import derivative_rule, examples_combined
 from graphc.transforms.cotangents import broadcasts_to, gradient_dtype
+from graphc.transforms.independence import combines_examples
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,14 @@ class CustomGradientOp(Op):
     @property
     def name(self) -> str:
         return f"custom_gradient({self.function_name})"
+
+    @property
+    def elementwise(self) -> bool:  # type: ignore[override]
+        """If `backward` is, the mask of a Where carries through it."""
+        shape = self.backward.inputs[0].shape
+        if any(gradient.shape != shape for gradient in self.backward.outputs):
+            return False
+        return all(node.op.elementwise for node in self.backward.nodes() if node.inputs)
 
     def infer(self, y: Node, *others: Node) -> Type:
         return y.type

@@ -87,7 +87,7 @@ class Grad:
 
         results: list[GradNode] = []
         for index, (target, gradient) in enumerate(zip(xs, gradients)):
-            of = (*ys, target)
+            of = (*ys, *seeds, target)
             own = name if name is None or isinstance(x, Node) else f"{name}[{index}]"
             if target in unused:
                 if unconnected == "raise":
@@ -122,7 +122,7 @@ class GradNode(Grad, Node):
 
     __slots__ = ("of",)
     of: tuple[Node, ...]
-    """What was differentiated, and against what. The gradient itself may use neither."""
+    """What was differentiated, its weights, and `x`. The gradient itself may use none of them."""
 
     connected = True
     """False if `y` does not use `x`, so that the gradient runs as None."""

@@ -63,8 +63,9 @@ def Jvp(
     gradients = backpropagate(ys, seeds, xs)
     pairs = [(g, direction) for g, direction in zip(gradients, directions) if g is not None]
     tangents = backpropagate([g for g, _ in pairs], [direction for _, direction in pairs], seeds)
+    of = (*ys, *directions, *xs)
     results = [
-        GradNode(filled(0, output, output) if tangent is None else tangent, (*ys, *xs), "Jvp", name)
+        GradNode(filled(0, output, output) if tangent is None else tangent, of, "Jvp", name)
         for output, tangent in zip(ys, tangents)
     ]
     return results if is_node_list(y) else results[0]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from graphc.ir import Batch, Computation, Constant, Node, with_inputs
+from graphc.ir import Batch, Constant, Node, with_inputs
 from graphc.ops.activations import Normalization
 from graphc.ops.batch import AxisToBatchOp, BatchBroadcastOp, BatchToAxisOp, batched_like
 from graphc.ops.convolution import Convolving
@@ -18,11 +18,12 @@ from graphc.ops.reductions import Reduce, ReduceSumOp, Reduction
 from graphc.ops.reshape import ReshapeOp, reshape
 from graphc.ops.shape import ConcatenateOp
 from graphc.ops.sliding import OverlapAddOp, WindowOp
-from graphc.ops.views import BroadcastOp, SliceOp, TransposeOp, View, broadcast_to, transpose
+from graphc.ops.views import BroadcastOp, SliceOp, View, broadcast_to, transpose
 from graphc.transforms.cotangents import Cotangent, Mask, counted, expanded, used
+from graphc.transforms.independence import keeps_examples_apart, shared_axes
 
-Rule: TypeAlias = Callable[[Node, Node], Sequence[Node | None]]
-"""From a gradient and a node: the gradients of the wanted inputs."""
+Rule: TypeAlias = Callable[[Any, Node], Sequence[Node | None]]
+"""From a gradient, or a tuple of them, and a node: the gradients of the wanted inputs."""
 
 # Ops by what their rule does with the gradient: hands it on, moves its elements, adds them up, or
 # multiplies it by the other inputs.
@@ -32,6 +33,8 @@ _ADDS = (GatherOp, WindowOp, BatchToAxisOp, AxisToBatchOp)
 _MULTIPLIES = (MatmulOp, OuterOp, Contract, Convolving)
 # These leave some elements of their input unread, which a mask along shared axes would not show.
 _PICKS = (SliceOp, DiagonalOp, GatherOp, WindowOp)
+# Any other rule may be a user's, and gets a gradient that is already zero outside the mask.
+_KNOWN = (*_MOVES, *_ADDS, *_MULTIPLIES, Reduction, Reduce, Normalization)
 _KEEP_ZEROS = frozenset(("add", "subtract", "negative", "cast"))
 
 
@@ -47,7 +50,7 @@ def pull_back(
         return _results(node, cotangent.settled().value, rule, [None] * len(wanted), False)
 
     exact = [_along_shared_axes(mask, node, position) for position in wanted]
-    if all(exact) and not isinstance(op, _PICKS):
+    if all(exact) and isinstance(op, _KNOWN) and not isinstance(op, _PICKS):
         pending = cotangent.pending or not _keeps_zeros(node)
         return _results(node, cotangent.value, rule, exact, pending)
 
@@ -68,6 +71,24 @@ def pull_back(
     return _results(node, cotangent.settled().value, rule, wider, True)
 
 
+def pull_back_several(
+    node: Node, cotangents: Sequence[Cotangent | None], rule: Rule
+) -> list[Cotangent | None]:
+    """The same for several results. Only a mask of whole examples that they share carries over."""
+    around = [[] if c.mask is None else list(c.mask.outward()) for c in cotangents if c is not None]
+    shared = (m for m in around[0] if not m.node.shape and all(m in masks for masks in around))
+    mask = next(shared, None) if keeps_examples_apart(node.op) else None
+    grads = tuple(None if c is None else c.settled().value for c in cotangents)
+    return [None if g is None else _masked(g, mask, True) for g in rule(grads, node)]
+
+
+def _masked(result: Node, mask: Mask | None, pending: bool) -> Cotangent:
+    """A result that the rule has summed over the batch is beyond the reach of a batched mask."""
+    if mask is None or _leaves_batch(mask.node, result):
+        return Cotangent(result)
+    return Cotangent(result, mask, pending)
+
+
 def _results(
     node: Node, grad: Node, rule: Rule, masks: Sequence[Mask | None], pending: bool
 ) -> list[Cotangent | None]:
@@ -79,10 +100,10 @@ def _results(
         elif result is not grad and _is_where(result) and any(map(_is_zero, result.inputs[1:])):
             condition, a, b = result.inputs
             taken = _is_zero(b)
-            inner = Mask(condition, taken, mask, firm=_is_where(node))
+            inner = Mask(condition, taken, _masked(result, mask, pending).mask, _is_where(node))
             results.append(Cotangent(expanded(a if taken else b, result), inner, True))
         else:
-            results.append(Cotangent(result, mask, pending and mask is not None))
+            results.append(_masked(result, mask, pending))
     return results
 
 
@@ -105,50 +126,20 @@ def _nearest(mask: Mask, node: Node, position: int) -> Mask | None:
 def _along_shared_axes(mask: Mask, node: Node, position: int) -> Mask | None:
     """The mask for an input, if it varies only along axes that the input shares with the node."""
     x, flags = node.inputs[position], mask.node
-    if any(isinstance(field, Computation) for field in vars(node.op).values()):
-        return None  # What is inside may combine examples.
+    if not keeps_examples_apart(node.op):
+        return None
     if isinstance(node.op, _MULTIPLIES + _ADDS) and _leaves_batch(flags, x):
         return None  # A selection here would part the rule's sum from the sum over the batch.
     if not flags.shape:
         return mask
     flags = reshape(flags, (1,) * (node.ndim - flags.ndim) + flags.shape)
-    shared = _shared_axes(node, position)
+    shared = shared_axes(node, position)
     others = [axis for axis in range(node.ndim) if axis not in shared]
     if any(flags.shape[axis] != 1 for axis in others):
         return None
     shape = [1 if axis is None else flags.shape[axis] for axis in shared]
     order = [axis for axis in shared if axis is not None]
     return Mask(reshape(transpose(flags, order + others), shape))
-
-
-def _shared_axes(node: Node, position: int) -> Sequence[int | None]:
-    """For each axis of an input, the node's axis along which both are independent, if any."""
-    op, x = node.op, node.inputs[position]
-    axes = range(x.ndim)
-    if isinstance(op, Reduction | Reduce | Normalization):
-        kept = [axis for axis in axes if axis not in op.axes]
-        places = dict(zip(kept, kept if node.ndim == x.ndim else range(node.ndim)))
-        return [places.get(axis) for axis in axes]
-    if isinstance(op, TransposeOp):
-        return [op.axes.index(axis) for axis in axes]
-    if isinstance(op, ReshapeOp):
-        return [axis if x.shape[: axis + 1] == op.shape[: axis + 1] else None for axis in axes]
-    if isinstance(op, SliceOp):
-        return [axis if op.ranges[axis] == range(x.shape[axis]) else None for axis in axes]
-    if isinstance(op, GatherOp):
-        return [
-            axis if axis != op.axis and x.shape[axis] == node.shape[axis] else None for axis in axes
-        ]
-    if isinstance(op, Contract):
-        return [op.output.index(i) if i in op.output else None for i in op.operands[position]]
-    if isinstance(op, OuterOp):
-        return [position]
-    if isinstance(op, MatmulOp) and x.ndim > 1:
-        rank = max(factor.ndim for factor in node.inputs) - 2
-        stack = enumerate(x.shape[:-2], rank + 2 - x.ndim)
-        last = (None, node.ndim - 1) if position else (rank, None)
-        return [*(axis if size == node.shape[axis] else None for axis, size in stack), *last]
-    return [None] * x.ndim
 
 
 def _keeps_zeros(node: Node) -> bool:

@@ -6,6 +6,7 @@ import pytest
 from graphc import graph
 from graphc.graph import Grad, Log, Placeholder, Sqrt, Variable, Where, run
 from graphc.ir import topological
+from tests.ops.table import ROWS
 from tests.transforms.test_corners import derivatives
 
 NAN = np.nan
@@ -124,6 +125,37 @@ def test_a_skipped_row_adds_nothing_to_the_weights(backend):
     np.testing.assert_allclose(*run([Grad(guarded, w), Grad(losses(data[[0, 2, 3]]), w)]), 1e-12)
 
 
+def test_through_a_custom_gradient(backend):
+    root = graph.custom_gradient(lambda x: (Sqrt(x), lambda grad: grad / (2 * Sqrt(x))))
+    assert derivatives(lambda x: Where(x > 0, root(x), 0), [-1, 0, 4])[1] == [0, 0, 0.25]
+
+
+def test_a_users_rule_that_sums_over_the_batch_sees_zeros_for_skipped_examples(backend):
+    class Scale(graph.CustomOp):
+        def infer(self, x, w):
+            return [(x.shape, x.dtype)]
+
+        def evaluate(self, xp, x, w):
+            return x * w
+
+        def gradient(self, inputs, outputs, grad_outputs, wanted):
+            return [graph.BatchSum(grad_outputs[0] * inputs[0])]
+
+    scale = graph.custom_gradient(lambda x, w: (x * w, lambda g: (None, graph.BatchSum(g * x))))
+    x, w = Placeholder(batched=True), Variable((), 1.0)
+    grads = [Grad(Where(x > 0, f(x, w), 0), w) for f in (Scale(), scale)]
+    assert run(grads, {x: [2, -10, 3]}) == [5, 5]
+
+
+def test_inside_and_around_a_loop(backend):
+    x = Placeholder((2,), batched=True)
+    inside, _ = graph.Scan(lambda sum_, v: (sum_ + Where(v > 0, Sqrt(v), 0), None), 0.0, x)
+    around, _ = graph.Scan(lambda sum_, v: (sum_ + Sqrt(v), None), 0.0, x)
+    grads = [Grad(inside, x), Grad(Where(x.min() > 0, around, 0), x)]
+    results = [grad.tolist() for grad in run(grads, {x: [[1, 4], [-1, 4]]})]
+    assert results == [[[0.5, 0.25], [0, 0.25]], [[0.5, 0.25], [0, 0]]]
+
+
 def selections(y, x):
     forward = set(topological([y]))
     return sum(node.op.name == "Where" for node in topological([Grad(y, x)], forward))
@@ -140,3 +172,28 @@ def test_two_branches_that_meet_need_no_further_selection():
     x = Placeholder()
     h = graph.Exp(x)
     assert selections(Where(x > 0, Sqrt(h), Log(h)), x) == 2
+
+
+DIFFERENTIABLE = [row for row in ROWS if row.differentiable and "f" in row.kinds]
+
+
+@pytest.mark.parametrize("row", DIFFERENTIABLE, ids=[row.name for row in DIFFERENTIABLE])
+def test_where_nothing_is_nan_a_mask_is_a_weight_of_0_or_1(row, effort):
+    """Masks are settled before a back end sees the graph, so the reference is enough."""
+    rng = np.random.default_rng(0)
+    mixes = list(row.mixes)
+    for mix in mixes if effort > 1 else [mixes[rng.integers(len(mixes))]]:
+        case = row.case(mix=mix)
+        y, feeds = case.output, dict(case.feeds)
+        # With a rule after it that is not linear, the mask that the operation hands on is used.
+        xs = [x for x in feeds if x.dtype.kind == "f"]
+        y = graph.replace(y, {x: x + 0 * graph.Sin(x) for x in xs})
+        examples = np.shape(case.expected())[: y.batched]
+        masked, weighted = [], []
+        for shape in {(), y.shape, y.shape[-1:], y.shape[:1] + (1,) * (y.ndim - 1)}:
+            flags = Placeholder(shape, y.batch, bool)
+            feeds[flags] = rng.random(examples + shape) < 0.6
+            masked += Grad(Where(flags, y, 0), xs, unconnected="zeros")
+            weighted += Grad(y, xs, grad_y=flags, unconnected="zeros")
+        for a, b in zip(*run([masked, weighted], feeds, seed=0, backend="numpy")):
+            np.testing.assert_allclose(a, b, 1e-12, 1e-14)
