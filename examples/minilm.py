@@ -5,10 +5,13 @@ differentiated with respect to a value inside it: the embedding of each token.
 """
 
 import argparse
+import json
+import re
+import unicodedata
+from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
 
 from graphc import graph, onnx
 
@@ -16,17 +19,31 @@ REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 EMBEDDINGS = "/embeddings/word_embeddings/Gather_output_0"
 
 
+def word_pieces(sentence: str, vocabulary: dict[str, int]) -> list[str]:
+    """BERT's tokens for text in an alphabet: of each word, the longest known pieces in turn."""
+    letters = unicodedata.normalize("NFD", sentence.lower())
+    tokens = ["[CLS]"]
+    for word in re.findall(
+        r"[^\W_]+|\S", "".join(c for c in letters if not unicodedata.combining(c))
+    ):
+        prefix = ""
+        while word:
+            ends = (end for end in range(len(word), 0, -1) if prefix + word[:end] in vocabulary)
+            end = next(ends, 0)
+            tokens.append(prefix + word[:end] if end else "[UNK]")
+            word, prefix = word[end:] if end else "", "##"
+    return [*tokens, "[SEP]"]
+
+
 def tokenize(sentences: list[str]) -> tuple[list[list[str]], dict[str, np.ndarray]]:
     """Each sentence's tokens, and the padded batch that the model takes."""
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.enable_padding()
-    encoded = tokenizer.encode_batch(sentences)
-    feeds = {
-        "input_ids": np.array([each.ids for each in encoded]),
-        "attention_mask": np.array([each.attention_mask for each in encoded]),
-        "token_type_ids": np.array([each.type_ids for each in encoded]),
-    }
-    return [each.tokens[: sum(each.attention_mask)] for each in encoded], feeds
+    settings = Path(hf_hub_download(REPOSITORY, "tokenizer.json")).read_bytes()
+    vocabulary = json.loads(settings)["model"]["vocab"]
+    tokens = [word_pieces(sentence, vocabulary) for sentence in sentences]
+    ids = np.zeros((len(tokens), max(map(len, tokens))), np.int64)  # 0 is the padding.
+    for row, each in zip(ids, tokens):
+        row[: len(each)] = [vocabulary[token] for token in each]
+    return tokens, {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": 0 * ids}
 
 
 def main(

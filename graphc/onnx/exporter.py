@@ -9,7 +9,7 @@ from pathlib import Path
 from onnx import ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from graphc.errors import DTypeError, FeedError, GraphError
-from graphc.ir import Batch, Computation, Node, Placeholder, Variable, label, topological
+from graphc.ir import Batch, Computation, Constant, Node, Placeholder, Variable, label, topological
 from graphc.onnx.writing.direct import DIRECT
 from graphc.onnx.writing.formulas import FORMULAS
 from graphc.onnx.writing.primitives import write_graph
@@ -37,6 +37,9 @@ def export(outputs: Mapping[str, Node], path: str | os.PathLike[str] | None = No
     leaves = _named([*placeholders, *(x for x in order if isinstance(x, Variable))], outputs)
     computation = lower(Computation(tuple(placeholders), tuple(DIRECT.apply(stabilize(roots)))))
     computation = Lowering(FORMULAS).computation(computation)
+    stored = (x for x in computation.nodes() if isinstance(x, Constant | Variable))
+    if (total := sum(x.size * x.dtype.itemsize for x in stored)) > _MAX_BYTES:
+        raise GraphError(f"The weights take {total} bytes, but one ONNX file holds {_MAX_BYTES}")
 
     w = Writer([*leaves, *outputs])
     inputs = [value_info(name, x.type) for name, x in leaves.items() if isinstance(x, Placeholder)]
@@ -87,8 +90,6 @@ def _initializers(leaves: Mapping[str, Node]) -> list[TensorProto]:
             arrays[name] = leaf.value
         elif isinstance(leaf, Placeholder) and leaf.default is not None and not leaf.batched:
             arrays[name] = leaf.default
-    if (total := sum(array.nbytes for array in arrays.values())) > _MAX_BYTES:
-        raise GraphError(f"The weights take {total} bytes; one ONNX file holds {_MAX_BYTES}")
     return [numpy_helper.from_array(array, name) for name, array in arrays.items()]
 
 

@@ -39,35 +39,37 @@ def declared_dtype(formal: ValueInfoProto) -> DType:
 def declare(
     graph: GraphProto, shapes: Mapping[str, Any], batched: bool | None, problems: Problems
 ) -> Inputs:
-    formals = fed_inputs(graph)
-    placeholders: dict[str, Placeholder | None] = dict.fromkeys(formal.name for formal in formals)
-    if strangers := [name for name in shapes if name not in placeholders]:
-        raise ShapeError(f"shapes= names {strangers}, but the model's inputs are {[*placeholders]}")
+    """A Placeholder for each input that is fed."""
+    formals = {formal.name: formal for formal in fed_inputs(graph)}
+    if strangers := [name for name in shapes if name not in formals]:
+        raise ShapeError(f"shapes= names {strangers}, but the model's inputs are {[*formals]}")
     dtypes: dict[str, DType] = {}
-    sizes: dict[str, Sizes] = {}
-    in_batch: dict[str, int | str] = {}
-    bound: dict[str, int] = {}
-    for formal in formals:
-        with problems.of("The input", formal.name):
-            dtypes[formal.name] = declared_dtype(formal)
-    for formal in (formal for formal in formals if formal.name in dtypes):
-        name = formal.name
-        given = as_shape(shapes[name], f"The shape of {name!r}") if name in shapes else None
-        sizes[name] = _fixed(formal, given, batched, bound)
-        first = sizes[name][0] if sizes[name] else None
-        if first is not None and _is_batch(first, batched):
-            in_batch[name] = sizes[name].pop(0)
+    for name, formal in formals.items():
+        with problems.of("The input", name):
+            dtypes[name] = declared_dtype(formal)
+    whole = _whole_shapes([formals[name] for name in dtypes], shapes, batched)
+    firsts = {name: each[0] for name, each in whole.items() if each and _is_batch(each[0], batched)}
+    if batched and whole and not firsts:
+        raise ShapeError("batched=True needs an input whose first axis is dynamic or of length 1")
 
-    # An axis that was fixed for one input is fixed wherever the model gives an axis that name.
-    sizes = {name: [bound.get(str(size), size) for size in each] for name, each in sizes.items()}
+    sizes = {name: each[name in firsts :] for name, each in whole.items()}
     if unfixed := {name: each for name, each in sizes.items() if str in map(type, each)}:
-        problems.add("The input", next(iter(unfixed)), _advice(sizes, unfixed))
+        problems.add("The input", next(iter(unfixed)), _advice(unfixed))
+    placeholders: dict[str, Placeholder | None] = dict.fromkeys(formals)
     for name in (name for name in sizes if name not in unfixed):
         with problems.of("The input", name):
-            placeholders[name] = Placeholder(sizes[name], name in in_batch, dtypes[name], name=name)
-    if batched and sizes and not in_batch:
-        raise ShapeError("batched=True needs an input whose first axis is dynamic or of length 1")
-    return Inputs(placeholders, 1 in in_batch.values())
+            placeholders[name] = Placeholder(sizes[name], name in firsts, dtypes[name], name=name)
+    return Inputs(placeholders, 1 in firsts.values())
+
+
+def _whole_shapes(
+    formals: Sequence[ValueInfoProto], shapes: Mapping[str, Any], batched: bool | None
+) -> dict[str, Sizes]:
+    """An axis that the user fixed for one input is fixed wherever the model uses its name."""
+    given = {name: as_shape(shape, f"The shape of {name!r}") for name, shape in shapes.items()}
+    bound: dict[int | str, int] = {}
+    whole = {x.name: _fixed(x, given.get(x.name), batched, bound) for x in formals}
+    return {name: [bound.get(size, size) for size in each] for name, each in whole.items()}
 
 
 def _is_batch(first: int | str, batched: bool | None) -> bool:
@@ -75,7 +77,7 @@ def _is_batch(first: int | str, batched: bool | None) -> bool:
 
 
 def _fixed(
-    formal: ValueInfoProto, given: Shape | None, batched: bool | None, bound: dict[str, int]
+    formal: ValueInfoProto, given: Shape | None, batched: bool | None, bound: dict[int | str, int]
 ) -> Sizes:
     """The input's whole shape, with the sizes that the user gave. Adds those to `bound`."""
     tensor = formal.type.tensor_type
@@ -99,8 +101,8 @@ def _fixed(
     return [*declared[:skipped], *given]
 
 
-def _advice(sizes: Mapping[str, Sizes], unfixed: Mapping[str, Sizes]) -> str:
-    entries = ", ".join(f"{name!r}: {_text(sizes[name])}" for name in unfixed)
+def _advice(unfixed: Mapping[str, Sizes]) -> str:
+    entries = ", ".join(f"{name!r}: {_text(sizes)}" for name, sizes in unfixed.items())
     return f"an axis is dynamic. Pass shapes={{{entries}}} with a number for each such axis"
 
 

@@ -107,7 +107,7 @@ class Converter:
         nodes, place = aligned(broadcast) if broadcast else ([], None)
         remaining = iter(nodes)
 
-        keywords = {name: site for name, form in self.forms.items() if form is Site}
+        keywords: dict[str, Any] = {name: site for name, form in self.forms.items() if form is Site}
         for name in attributes.keys() & self.forms.keys():
             value = attributes[name]
             keywords[name] = dtype_of(value) if self.forms[name] == DType else value
@@ -167,7 +167,7 @@ def _in_form(x: Value, form: Any, folder: Folder) -> Any:
     if form == Known:
         return array
     if form in (Ints, Floats):
-        return list(map(*typing.get_args(form), array.flat))  # type: ignore[call-overload]
+        return list(map(int if form == Ints else float, array.flat))
     if array.size != 1:
         raise ShapeError(f"it needs one number, but got the shape {array.shape}")
     return form(array.item())

@@ -23,6 +23,8 @@ from graphc.onnx.values import MixesExamples, Value, cast, with_batch_first
 
 MAX_DEPTH = 32
 """How deep functions, loops and branches may nest."""
+MAX_EXPANDED = 1_000_000
+"""How many nodes a model's functions may expand to."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Walk:
     ) -> None:
         self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self.origin, self.folder, self.problems, self.frozen = origin, folder, problems, frozen
+        self._expanded = 0
 
     def graph(self, graph: GraphProto, scope: Scope) -> None:
         """Adds the graph's weights and the results of its nodes to the scope."""
@@ -181,6 +184,9 @@ class Walk:
         outer: Scope,
     ) -> list[Value | None]:
         title = f"{node.op_type}"
+        self._expanded += len(function.node)
+        if self._expanded > MAX_EXPANDED:
+            raise GraphError(f"the model's functions expand to more than {MAX_EXPANDED} nodes")
         if title in outer.callers and (node.domain, node.op_type, node.overload) in self.functions:
             raise FormatError("it calls itself")
         if len(node.input) > len(function.input) or any(node.output[len(function.output) :]):

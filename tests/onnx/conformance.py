@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.case.node import collect_testcases
 
 from graphc import graph
 from graphc.onnx import backend as onnx_backend
@@ -25,21 +25,21 @@ MANUAL = Path(__file__).parents[2] / "docs" / "onnx.md"
 def cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return load_model_tests(kind="node")
+        return collect_testcases(None)
 
 
 def verdict(case, backend):
-    """ "passed", "refused" or "random"; a wrong result is an AssertionError."""
+    """One of "passed", "refused" and "random". A wrong result is an AssertionError."""
     prepared = onnx_backend.prepare(case.model, backend=backend)
     for inputs, outputs in case.data_sets:
         try:
-            results = prepared.run([_plain(x) for x in inputs])
+            results = prepared.run([plain(x) for x in inputs])
         except graph.GraphError as error:
             if "cannot be imported" not in str(error):
                 raise
             return "refused"
         draws = _draws(case, prepared, inputs, results)
-        for result, expected in zip(results, map(_plain, outputs), strict=True):
+        for result, expected in zip(results, map(plain, outputs), strict=True):
             assert (result.shape, result.dtype) == (expected.shape, expected.dtype), case.name
             if draws:
                 continue
@@ -61,7 +61,7 @@ def _draws(case, prepared, inputs, results):
     return any(not np.array_equal(prepared.run(inputs)[0], results[0]) for _ in range(8))
 
 
-def _plain(value):
+def plain(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
@@ -81,9 +81,10 @@ def section(name, text=None):
 if __name__ == "__main__":
     tally = Counter(verdict(case, "native") for case in cases())
     summary = (
-        f"Of the {len(cases()):,} node cases of onnx {onnx.__version__}, **{tally['passed']:,} pass** "
-        f"on the native back end and none gives a wrong result. {tally['refused']:,} are refused, and "
-        f"{tally['random']} draw random numbers, so that only their shapes and types compare."
+        f"Of the {len(cases()):,} node cases of onnx {onnx.__version__}, "
+        f"**{tally['passed']:,} pass** on the native back end and none gives a wrong result. "
+        f"{tally['refused']:,} are refused, and {tally['random']} draw random numbers, so that "
+        "only their shapes and types compare."
     )
     print(summary)
     section("conformance", textwrap.fill(summary, 100))

@@ -54,7 +54,7 @@ def normal(*shape, seed=0):
 
 
 def transformer():
-    """One encoder layer of width 8 with 2 heads, in the operators that PyTorch's exporter writes."""
+    """One encoder layer of width 8 with 2 heads, in the operators that PyTorch exports."""
     weights = {name: normal(8, 8, seed=k) / 3 for k, name in enumerate(["wq", "wk", "wv", "wo"])}
     weights |= {"words": normal(11, 8), "places": normal(16, 8), "gain": normal(8)}
     weights |= {"w1": normal(8, 12) / 3, "b1": normal(12), "w2": normal(12, 8) / 3}

@@ -2,8 +2,12 @@
 
 from collections import Counter
 
+import numpy as np
+import onnx
 import pytest
 
+from graphc import graph
+from graphc import onnx as graphc_onnx
 from tests.onnx import conformance
 
 
@@ -19,6 +23,57 @@ def test_no_case_is_wrong_and_most_pass(backend, effort, request):
     assert not wrong, "\n".join(wrong)
     # Older releases of onnx have fewer cases.
     assert tally["passed"] >= 0.7 * tally.total()
+
+
+def with_batch(case, everywhere):
+    """The case with a dynamic first axis: on its first input, or on all that match it there."""
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    arrays, feeds = [np.asarray(conformance.plain(x)) for x in case.data_sets[0][0]], {}
+    for formal, array in zip(model.graph.input, arrays):
+        matches = everywhere and array.ndim > 1 and array.shape[:1] == arrays[0].shape[:1]
+        if array is arrays[0] or matches:
+            formal.type.tensor_type.shape.dim[0].dim_param = "n"
+            feeds[formal.name] = array
+        else:
+            model.graph.initializer.append(onnx.numpy_helper.from_array(array, formal.name))
+    return model, feeds
+
+
+def can_take_a_batch(case):
+    inputs, outputs = case.data_sets[0]
+    arrays = [*inputs, *outputs]
+    plain = all(isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "biuf" for x in arrays)
+    draws = "bernoulli" in case.name or "training_dropout" in case.name
+    return inputs and plain and not draws and inputs[0].ndim and len(inputs[0]) > 1
+
+
+@pytest.mark.parametrize("everywhere", [False, True])
+def test_no_case_is_wrong_with_its_first_axis_as_the_batch(everywhere, effort):
+    passed, wrong = 0, []
+    for case in filter(can_take_a_batch, conformance.cases()):
+        if effort == 1 and "_expanded" in case.name:
+            continue
+        model, feeds = with_batch(case, everywhere)
+        if everywhere and len(feeds) == 1:
+            continue
+        try:
+            outputs = graphc_onnx.load(model).outputs
+        except graph.GraphError:
+            continue
+        results = graph.run(list(outputs.values()), feeds, backend="numpy")
+        for result, expected in zip(results, case.data_sets[0][1], strict=True):
+            # The batch comes first in a result, whichever axis ONNX has it in.
+            orders = [expected, *(np.moveaxis(expected, a, 0) for a in range(1, expected.ndim))]
+            if not any(is_close(result.ravel(), x.ravel(), case) for x in orders):
+                wrong.append(case.name)
+        passed += 1
+    assert not wrong
+    assert passed > 100
+
+
+def is_close(result, expected, case):
+    fits = (result.shape, result.dtype) == (expected.shape, expected.dtype)
+    return fits and np.allclose(result, expected, case.rtol, case.atol, equal_nan=True)
 
 
 def test_the_manual_lists_the_table():

@@ -278,7 +278,7 @@ def test_mistakes_are_named():
         graphc_onnx.export({"y": [x]})
     with pytest.raises(graph.GraphError, match="a name of its own"):
         graphc_onnx.export({"x": x + 1})
-    with pytest.raises(graph.FeedError, match="w .* has no value"):
+    with pytest.raises(graph.FeedError, match=r"w .* has no value"):
         graphc_onnx.export({"y": x * graph.Variable(2, name="w")})
     with pytest.raises(graph.GraphError, match="x"):
         graphc_onnx.export({"y": graph.Grad(graph.Placeholder(), x)})

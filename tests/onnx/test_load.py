@@ -103,64 +103,122 @@ INTEGERS = {
 
 BATCH_PATTERNS = {
     "time first, merged with the batch": """
-        t = Transpose<perm = [1, 0, 2]>(x)  shape = Shape(t)  six = Constant<value_ints = [-1, 6]>()
-        rows = Reshape(t, six)  r = Gemm(rows, w)  back = Reshape(r, shape)
+        t = Transpose<perm = [1, 0, 2]>(x)
+        shape = Shape(t)
+        six = Constant<value_ints = [-1, 6]>()
+        rows = Reshape(t, six)
+        r = Gemm(rows, w)
+        back = Reshape(r, shape)
         y = Transpose<perm = [1, 0, 2]>(back)""",
     "heads merged with the batch": """
-        n = Shape<end = 1>(x)  heads = Mul(n, two)  tail = Constant<value_ints = [4, 3]>()
-        shape = Concat<axis = 0>(heads, tail)  h = Reshape(x, shape)
-        ht = Transpose<perm = [0, 2, 1]>(h)  s = MatMul(h, ht)  p = Softmax(s)
-        count = Shape<end = 1>(p)  again = Div(count, two)  out = Concat<axis = 0>(again, rest)
+        n = Shape<end = 1>(x)
+        heads = Mul(n, two)
+        tail = Constant<value_ints = [4, 3]>()
+        shape = Concat<axis = 0>(heads, tail)
+        h = Reshape(x, shape)
+        ht = Transpose<perm = [0, 2, 1]>(h)
+        s = MatMul(h, ht)
+        p = Softmax(s)
+        count = Shape<end = 1>(p)
+        again = Div(count, two)
+        out = Concat<axis = 0>(again, rest)
         y = Reshape(p, out)""",
     "a class token for each example": """
-        n = Shape<end = 1>(x)  shape = Concat<axis = 0>(n, one, one)  row = Slice(w, zero, one)
-        token = Expand(row, shape)  y = Concat<axis = 1>(token, x)""",
+        n = Shape<end = 1>(x)
+        shape = Concat<axis = 0>(n, one, one)
+        row = Slice(w, zero, one)
+        token = Expand(row, shape)
+        y = Concat<axis = 1>(token, x)""",
     "a tiled token": """
-        n = Shape<end = 1>(x)  counts = Concat<axis = 0>(n, two, one)  row = Slice(w, zero, one)
-        token = Unsqueeze(row, zero)  tokens = Tile(token, counts)  y = Concat<axis = 1>(x, tokens)""",
-    "a constant for each example": "shape = Shape(x)  y = ConstantOfShape(shape)",
-    "the batch size as a number": "size = Size(x)  count = Cast<to = 1>(size)  y = Div(x, count)",
+        n = Shape<end = 1>(x)
+        counts = Concat<axis = 0>(n, two, one)
+        row = Slice(w, zero, one)
+        token = Unsqueeze(row, zero)
+        tokens = Tile(token, counts)
+        y = Concat<axis = 1>(x, tokens)""",
+    "a constant for each example": """
+        shape = Shape(x)
+        y = ConstantOfShape(shape)""",
+    "the batch size as a number": """
+        size = Size(x)
+        count = Cast<to = 1>(size)
+        y = Div(x, count)""",
     "each example's position": """
-        shape = Shape(x)  n = Gather(shape, first)  i = Range(first, n, next)  y = Cast<to = 1>(i)""",
-    "statistics of the batch": "mean = ReduceMean(x, zero)  top = ReduceMax(x)  s = Sub(x, mean)  y = Div(s, top)",
-    "a product over the batch": "f = Flatten(x)  y = Gemm<transA = 1>(f, f)",
-    "a matrix on the left": "t = Transpose<perm = [0, 2, 1]>(x)  y = MatMul(w, t)",
+        shape = Shape(x)
+        n = Gather(shape, first)
+        i = Range(first, n, next)
+        y = Cast<to = 1>(i)""",
+    "statistics of the batch": """
+        mean = ReduceMean(x, zero)
+        top = ReduceMax(x)
+        s = Sub(x, mean)
+        y = Div(s, top)""",
+    "a product over the batch": """
+        f = Flatten(x)
+        y = Gemm<transA = 1>(f, f)""",
+    "a matrix on the left": """
+        t = Transpose<perm = [0, 2, 1]>(x)
+        y = MatMul(w, t)""",
     "einsum": 'y = Einsum<equation = "...ij,...kj,jl">(x, x, w)',
-    "an open slice of the batch": "axes = Constant<value_ints = [0, 2]>()  starts = Constant<value_ints = [0, 1]>()  ends = Concat<axis = 0>(far, rest)  y = Slice(x, starts, ends, axes)",
+    "an open slice of the batch": """
+        axes = Constant<value_ints = [0, 2]>()
+        starts = Constant<value_ints = [0, 1]>()
+        ends = Concat<axis = 0>(far, rest)
+        y = Slice(x, starts, ends, axes)""",
     "splits and pads": """
-        a, b = Split<axis = 2, num_outputs = 2>(x)  pads = Constant<value_ints = [0, 2, -1, 0, 1, 2]>()
-        c = Mul(a, b)  y = Pad<mode = "edge">(c, pads)""",
+        a, b = Split<axis = 2, num_outputs = 2>(x)
+        pads = Constant<value_ints = [0, 2, -1, 0, 1, 2]>()
+        c = Mul(a, b)
+        y = Pad<mode = "edge">(c, pads)""",
     "choosing": """
-        values, indices = TopK(x, two)  picked = GatherElements<axis = 2>(x, indices)
+        values, indices = TopK(x, two)
+        picked = GatherElements<axis = 2>(x, indices)
         y = ScatterElements<axis = 2, reduction = "mul">(x, indices, picked)""",
     "looking up within each example": """
-        best = ArgMax<axis = 1>(x)  column = Transpose<perm = [0, 2, 1]>(best)
+        best = ArgMax<axis = 1>(x)
+        column = Transpose<perm = [0, 2, 1]>(best)
         y = GatherND<batch_dims = 1>(x, column)""",
     "one-hot": """
-        best = ArgMin<axis = 2, keepdims = 0>(x)  values = Constant<value_floats = [1.0, 5.0]>()
-        depth = Constant<value_int = 6>()  y = OneHot<axis = 1>(best, depth, values)""",
+        best = ArgMin<axis = 2, keepdims = 0>(x)
+        values = Constant<value_floats = [1.0, 5.0]>()
+        depth = Constant<value_int = 6>()
+        y = OneHot<axis = 1>(best, depth, values)""",
     "a sequence of one dimension": """
-        k = Constant<value_ints = [4, 3, 3]>()  f = Reshape(w, k)
-        up = ConvTranspose<strides = [2], pads = [1, 0]>(x, f)  down = Conv<dilations = [2]>(up, f)
+        k = Constant<value_ints = [4, 3, 3]>()
+        f = Reshape(w, k)
+        up = ConvTranspose<strides = [2], pads = [1, 0]>(x, f)
+        down = Conv<dilations = [2]>(up, f)
         y = MaxPool<kernel_shape = [2]>(down)""",
     "images": """
-        k = Constant<value_ints = [0, 4, 2, 3]>()  image = Reshape(x, k)  big = DepthToSpace<blocksize = 2>(image)
-        lead = Shape<end = 2>(big)  tail = Constant<value_ints = [7, 5]>()  sizes = Concat<axis = 0>(lead, tail)
+        k = Constant<value_ints = [0, 4, 2, 3]>()
+        image = Reshape(x, k)
+        big = DepthToSpace<blocksize = 2>(image)
+        lead = Shape<end = 2>(big)
+        tail = Constant<value_ints = [7, 5]>()
+        sizes = Concat<axis = 0>(lead, tail)
         y = Resize<mode = "linear">(big, "", "", sizes)""",
     "positions of maxima": """
-        k = Constant<value_ints = [0, 2, 4, 3]>()  image = Reshape(x, k)
-        m, at = MaxPool<kernel_shape = [2, 2]>(image)  y = Cast<to = 1>(at)""",
+        k = Constant<value_ints = [0, 2, 4, 3]>()
+        image = Reshape(x, k)
+        m, at = MaxPool<kernel_shape = [2, 2]>(image)
+        y = Cast<to = 1>(at)""",
     "functions that ONNX defines": """
-        gain = Constant<value_floats = [1.0, 2.0, 3.0, 4.0]>()  e = Elu(x)  h = HardSwish(e)
+        gain = Constant<value_floats = [1.0, 2.0, 3.0, 4.0]>()
+        e = Elu(x)
+        h = HardSwish(e)
         y = InstanceNormalization(h, gain, gain)""",
     "a branch on the data": """
-        total = ReduceSum<keepdims = 0>(x)  nought = Constant<value_float = 0.0>()  c = Less(total, nought)
+        total = ReduceSum<keepdims = 0>(x)
+        nought = Constant<value_float = 0.0>()
+        c = Less(total, nought)
         y = If(c) <then_branch = a () => (float[n, 4, 6] r) { r = Neg(x) },
-                   else_branch = b () => (float[n, 4, 6] s) { s = Exp(x) }>""",
+            else_branch = b () => (float[n, 4, 6] s) { s = Exp(x) }>""",
     "a loop that stops early": """
-        steps = Constant<value_int = 9>()  yes = Constant<value = bool {1}>()
-        y = Loop(steps, yes, x) <body = b (int64 i, bool c, float[n, 4, 6] h) => (bool go, float[n, 4, 6] r) {
-            r = Sin(h)  go = LessOrEqual(i, next) }>""",
+        steps = Constant<value_int = 9>()
+        yes = Constant<value = bool {1}>()
+        y = Loop(steps, yes, x) <body = b (int64 i, bool c, float[] h) => (bool go, float[] r) {
+            r = Sin(h)
+            go = LessOrEqual(i, next) }>""",
 }
 
 
@@ -176,15 +234,15 @@ def test_the_batch_is_followed_through(pattern, backend):
 
 @pytest.mark.parametrize(("operator", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
 def test_recurrent_layers_in_both_directions_over_padded_sequences(operator, gates, backend):
-    options = ", linear_before_reset = 1" * (operator == "GRU")
+    options = 'direction = "bidirectional", hidden_size = 2, clip = 1.0'
+    options += ", linear_before_reset = 1" * (operator == "GRU")
     model = parse(
         f"""(float[n, 5, 3] x, int32[n] lengths) => (float[] y, float[] h) {{
             t = Transpose<perm = [1, 0, 2]>(x)
             n = Shape<end = 1>(x)
             shape = Concat<axis = 0>(two, n, two)
             start = ConstantOfShape<value = float[1] {{0.5}}>(shape)
-            all, last = {operator}<direction = "bidirectional", hidden_size = 2, clip = 1.0{options}>(
-                t, w, r, b, lengths, start)
+            all, last = {operator}<{options}>(t, w, r, b, lengths, start)
             y = Transpose<perm = [2, 0, 1, 3]>(all)
             h = Transpose<perm = [1, 0, 2]>(last)
         }}""",
@@ -220,10 +278,16 @@ def test_operators_mean_what_they_did_at_the_models_opset(node, backend):
 def test_a_models_own_functions_are_expanded(backend):
     functions = """
         <domain: "local", opset_import: ["": 18]>
-        Leak<slope: float = 0.5>(a, limit) => (b) { c = LeakyRelu<alpha: float = @slope>(a)  b = Clip(c, limit) }
+        Leak<slope: float = 0.5>(a, limit) => (b) {
+            c = LeakyRelu<alpha: float = @slope>(a)
+            b = Clip(c, limit)
+        }
     """
     model = parse(
-        "(float[n, 3] x) => (float[] y) { h = local.Leak<slope = 0.25>(x)  y = local.Leak(h, floor) }",
+        """(float[n, 3] x) => (float[] y) {
+            h = local.Leak<slope = 0.25>(x)
+            y = local.Leak(h, floor)
+        }""",
         functions=functions,
         floor=np.float32(-0.25),
     )

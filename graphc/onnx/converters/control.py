@@ -22,17 +22,12 @@ def branch(
     condition: Value, *, then_branch: GraphProto, else_branch: GraphProto, site: Site
 ) -> list[Value]:
     """A condition that is not fixed computes both branches, and selects."""
-    if site.folder.fed or site.folder.constant(condition) is not None:
-        return site.call(then_branch if site.folder.array(condition).item() else else_branch, [])
-    test = _scalar(condition)
-    results = []
-    for a, b in zip(site.call(then_branch, []), site.call(else_branch, []), strict=True):
-        if a.shape != b.shape:
-            raise ShapeError(
-                f"its branches give {a.shape} and {b.shape}, but shapes must be static"
-            )
-        results.append(a.like(ops.Where(test, a.node, _in_place_of(a, b, site))))
-    return results
+    if (fixed := site.folder.constant(condition)) is not None:
+        return site.call(then_branch if fixed.item() else else_branch, [])
+    test, yes, no = _scalar(condition), site.call(then_branch, []), site.call(else_branch, [])
+    if [x.shape for x in yes] != [x.shape for x in no]:
+        return yes if site.folder.array(condition).item() else no
+    return [a.like(ops.Where(test, a.node, _in_place_of(a, b, site))) for a, b in zip(yes, no)]
 
 
 def _scalar(x: Value) -> Node:

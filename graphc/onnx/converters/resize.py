@@ -119,14 +119,14 @@ def _sources(
     mode: Coordinates, length: int, size: int, scale: float, region: tuple[float, float]
 ) -> Table:
     """Where each new element lies among the old ones."""
-    new, exact_size = arange(size).astype(float), scale * length
-    centred = (new + 0.5) / scale - 0.5
+    new: Table = arange(size).astype(float)
+    centred: Table = (new + 0.5) / scale - 0.5
     if mode == "asymmetric":
         return new / scale
     if mode == "tf_half_pixel_for_nn":
         return centred + 0.5
     if mode == "half_pixel_symmetric":
-        return centred + length / 2 * (1 - size / exact_size)
+        return centred + length / 2 * (1 - size / (scale * length))
     if mode == "half_pixel" or (mode == "pytorch_half_pixel" and size > 1):
         return centred
     start, end = region
@@ -136,7 +136,7 @@ def _sources(
 
 
 def _linear(distance: Table) -> Table:
-    return (1 - distance).clip(0)
+    return np.maximum(1 - distance, 0)
 
 
 def _cubic(a: float, distance: Table) -> Table:

@@ -55,7 +55,7 @@ def reshape(x: Value, shape: Dims, *, site: Site, allowzero: int = 0) -> Value:
 
 
 def regrouped(x: Value, sizes: Shape, batch_axis: int | None) -> Value:
-    """The same elements in ONNX's order in other axes, of which `batch_axis` is to hold the batch."""
+    """The elements, in ONNX's order, in other axes. The batch is to lie in `batch_axis`."""
     if x.place is None or batch_axis is None:
         return Value(reshaped(x.node, sizes))
     outer = 1
@@ -167,9 +167,12 @@ def slice_of(
     key = [slice(None)] * x.node.ndim
     for index, (axis, start, end, step) in enumerate(parts):
         counts_examples = index == ends.batch_axis
-        if position(axis, x.rank) == x.batch_axis and (start, step) == (0, 1):
-            if end >= (x.shape[axis] if counts_examples else _TO_THE_END):
-                continue
+        along_batch = position(axis, x.rank) == x.batch_axis
+        takes_all = (start, step) == (0, 1) and end >= (
+            x.shape[axis] if counts_examples else _TO_THE_END
+        )
+        if along_batch and takes_all:
+            continue
         if counts_examples:
             raise MixesExamples("it ends at the batch size")
         # Going backwards, ONNX starts at the first element where Python would give nothing.
@@ -199,8 +202,9 @@ def pad(
     node = cropped(x.node, widths)
     for axis, (before, after) in enumerate(added):
         if before or after:
-            arange(before + after)
-            node = ops.Gather(node, np.pad(arange(node.shape[axis]), (before, after), mode), axis)
+            size = node.shape[axis]
+            sources = arange(before + size + after)[:size]
+            node = ops.Gather(node, np.pad(sources, (before, after), mode), axis)
     return x.like(node)
 
 

@@ -11,6 +11,7 @@ from graphc import ops
 from graphc.ir import Node
 from graphc.onnx.table import Site, converts
 from graphc.onnx.values import Value, along, cast, position, reshaped
+from graphc.ops.elementwise import widened
 from graphc.ops.primitives import Elementwise, Iota
 from graphc.ops.reductions import ReduceSumOp
 
@@ -37,7 +38,7 @@ def _softmax(x: Node, axis: int) -> Node:
         return ops.Softmax(x, axis)
     # ONNX's definition rounds each step to float16, where the core rounds once.
     terms = ops.Exp(x - ops.ReduceMax(x, axis, keepdims=True))
-    return terms / ops.ReduceSum(terms, axis, keepdims=True)
+    return terms / cast(ops.ReduceSum(widened(terms), axis, keepdims=True), x.dtype)
 
 
 def _log_softmax(x: Node, axis: int) -> Node:
@@ -55,8 +56,9 @@ def log(x: Node) -> Node:
     (terms,) = x.inputs
     if terms.op != Elementwise("exp") or not terms.size:
         return ops.Log(x)
-    peak = _peak(*terms.inputs, x.op.axes)
-    return reshaped(peak + _log_of_total(terms.inputs[0] - peak, x.op.axes), x.shape)
+    (scores,) = terms.inputs
+    peak = _peak(scores, x.op.axes)
+    return reshaped(peak + _log_of_total(scores - peak, x.op.axes), x.shape)
 
 
 def _peak(x: Node, axes: tuple[int, ...]) -> Node:

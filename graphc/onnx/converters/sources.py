@@ -67,9 +67,9 @@ def size_of(x: Value, *, site: Site) -> Value:
 @converts("Range", ignore=("stash_type",))
 def range_of(start: Value, limit: Value, delta: Value, *, site: Site) -> Value:
     first, step = (site.folder.array(x).item() for x in (start, delta))
-    if (first, step) == (0, 1) and start.dtype.kind == "i":
-        if site.folder.dims(limit) == Dims((1,), 0):
-            return Value(ops.BatchIndex(site.batch_size().inputs[-1]), Place(0))
+    counts = (first, step) == (0, 1) and start.dtype.kind == "i"
+    if counts and site.folder.dims(limit) == Dims((1,), 0):
+        return Value(ops.BatchIndex(site.batch_size().inputs[-1]), Place(0))
     span = site.folder.array(limit).item() - first
     count = math.ceil(span / step) if start.dtype.kind == "f" else -(-span // step)
     return Value(first + Iota(max(count, 0))() * step)

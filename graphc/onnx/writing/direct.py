@@ -1,4 +1,4 @@
-"""Operations that runtimes have fast kernels for. They are kept whole, before lowering splits them."""
+"""Operations that runtimes have fast kernels for. They are kept from being decomposed."""
 
 from __future__ import annotations
 

@@ -25,7 +25,7 @@ Formula = Callable[..., Node]
 
 
 def formula(*functions: str, on: str = "") -> Callable[[Formula], Formula]:
-    """Files a function of the operands and parameters, for the dtypes whose code starts as one in `on`."""
+    """Files a function of the operands, for the kinds ("i") or dtypes ("f8") in `on`, or all."""
 
     def file(rule: Formula) -> Formula:
         @FORMULAS.on(*functions)
