@@ -13,9 +13,10 @@ from graphc.ops.axes import whole
 from graphc.ops.elementwise import cast
 from graphc.ops.products import Labels, contract
 from graphc.ops.reshape import reshape
+from graphc.ops.scan import stand_in
 from graphc.ops.sliding import OverlapAddOp, WindowOp
 from graphc.ops.views import flip, pad, transpose
-from graphc.ops.windows import IMAGE_AXES, Padding, Pair, Windows, crop
+from graphc.ops.windows import IMAGE_AXES, Padding, Pair, Windows, crop, need_image
 
 __all__ = ["Convolution"]
 
@@ -56,13 +57,22 @@ class Convolving(Op):
         return reshape(x, (*x.shape[:-2], self.groups * x.shape[-1]))
 
     def result(self, x: Node, filters: Node) -> Node:
+        """The convolution itself."""
         return ConvolutionOp(self.windows, self.groups)(x, filters)
 
     def input_grad(self, grad: Node, filters: Node, shape: Shape) -> Node:
+        """The gradient of an image of `shape`."""
         return ConvolutionInputGradOp(self.windows, self.groups, shape[:2])(grad, filters)
 
     def filter_grad(self, x: Node, grad: Node) -> Node:
+        """The gradient of the filters."""
         return ConvolutionFilterGradOp(self.windows, self.groups)(x, grad)
+
+    def check_grad_shape(self, x: Node, filters: Node, grad: Node) -> None:
+        """Refuses a `grad` that is not that of the convolution of `x` with `filters`."""
+        shape = ConvolutionOp(self.windows, self.groups).infer(x, filters).shape
+        if grad.shape != shape:
+            raise ShapeError(f"{self} needs a gradient of shape {shape}, but got {label(grad)}")
 
 
 class ConvolutionOp(Convolving):
@@ -100,8 +110,11 @@ class ConvolutionFilterGradOp(Convolving):
     """The filters' gradient, from the image and the result's gradient."""
 
     def infer(self, x: Node, grad: Node) -> Type:
-        shape = (*self.windows.sizes, x.shape[2] // self.groups, grad.shape[2])
-        return Type(shape, promote(x, grad), joint_batch(x, grad))
+        need_image(x, self)
+        shape = (*self.windows.sizes, x.shape[2] // self.groups, *grad.shape[2:])
+        filters = Type(shape, promote(x, grad), joint_batch(x, grad))
+        self.check_grad_shape(x, stand_in(filters), grad)
+        return filters
 
     def decompose(self, x: Node, grad: Node) -> Node:
         image, weights, result = self.labels
@@ -147,8 +160,10 @@ class ConvolutionInputGradOp(Convolving):
     lengths: tuple[int, ...]
 
     def infer(self, grad: Node, filters: Node) -> Type:
-        shape = (*self.lengths, filters.shape[2] * self.groups)
-        return Type(shape, promote(grad, filters), joint_batch(grad, filters))
+        shape = (*self.lengths, math.prod(filters.shape[2:3]) * self.groups)
+        image = Type(shape, promote(grad, filters), joint_batch(grad, filters))
+        self.check_grad_shape(stand_in(image), filters, grad)
+        return image
 
     def decompose(self, grad: Node, filters: Node) -> Node:
         axes = [_Residues.along(axis, self.windows, self.lengths[axis]) for axis in IMAGE_AXES]

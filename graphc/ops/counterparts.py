@@ -35,10 +35,6 @@ def _typed(x: Node, dtype: Any) -> Node:
     return x if dtype is None else Cast(x, dtype)
 
 
-def _flat(x: Any) -> Node:
-    return shape.Flatten(x)
-
-
 def _with_dtype(method: str) -> Callable[..., Node]:
     def reduce(a: Node, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
         return _typed(getattr(_typed(a, dtype), method)(axis, keepdims=keepdims), dtype)
@@ -83,7 +79,7 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Node:
     if not isinstance(axes, Sequence | np.ndarray):
         count = whole(axes, "The axes of np.tensordot")
         axes = range(-count, 0), range(count)
-    left, right = (as_axes(own, x, "np.tensordot") for own, x in zip(axes, (a, b)))
+    left, right = (as_axes(own, x, "np.tensordot") for own, x in zip(axes, (a, b), strict=True))
     if [a.shape[axis] for axis in left] != [b.shape[axis] for axis in right]:
         raise ShapeError(f"A product cannot pair the axes {left} and {right} of {listed((a, b))}")
     first = tuple(range(a.ndim))
@@ -94,13 +90,13 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Node:
 def _dot(a: Any, b: Any) -> Node:
     a, b = as_node(a), as_node(b)
     if not a.ndim or not b.ndim:
-        return a * b
+        return apply("multiply", a, b)
     return Matmul(a, b) if b.ndim <= 2 else _tensordot(a, b, (-1, -2))
 
 
 def _inner(a: Any, b: Any) -> Node:
     a, b = as_node(a), as_node(b)
-    return _tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else a * b
+    return _tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else apply("multiply", a, b)
 
 
 def _diag(v: Node, k: int = 0) -> Node:
@@ -139,7 +135,7 @@ def _at_least(rank: int, x: Any) -> Node:
 
 
 def _concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None) -> Node:
-    parts = map(_flat, arrays) if axis is None else list(arrays)
+    parts = map(shape.Flatten, arrays) if axis is None else list(arrays)
     return _typed(shape.Concatenate(parts, axis or 0), dtype)
 
 
@@ -166,14 +162,14 @@ def _pad(array: Node, pad_width: Any, mode: str = "constant", *, constant_values
 
 
 def _repeat(a: Node, repeats: Any, axis: int | None = None) -> Node:
-    a, axis = (_flat(a), 0) if axis is None else (a, as_axis(axis, a, "np.repeat"))
+    a, axis = (shape.Flatten(a), 0) if axis is None else (a, as_axis(axis, a, "np.repeat"))
     counts = wholes(repeats, "A count of np.repeat")
     return gather.Gather(a, np.repeat(np.arange(a.shape[axis]), counts), axis)
 
 
 def _roll(a: Node, shift: Any, axis: Any = None) -> Node:
     if axis is None:
-        return reshape(_roll(_flat(a), shift, 0), a.shape)
+        return reshape(_roll(shape.Flatten(a), shift, 0), a.shape)
     shifts, axes = wholes(shift, "A shift of np.roll"), wholes(axis, "An axis of np.roll")
     for distance, each in zip(*np.broadcast_arrays(shifts, axes)):
         size = a.shape[as_axis(each, a, "np.roll")]
@@ -193,11 +189,11 @@ def _diff(a: Node, n: int = 1, axis: int = -1) -> Node:
 
 
 def _take(a: Any, indices: Any, axis: int | None = None) -> Node:
-    return gather.Gather(_flat(a) if axis is None else a, indices, axis or 0)
+    return gather.Gather(shape.Flatten(a) if axis is None else a, indices, axis or 0)
 
 
 def _take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Node:
-    return gather.TakeAlongAxis(_flat(arr) if axis is None else arr, indices, axis or 0)
+    return gather.TakeAlongAxis(shape.Flatten(arr) if axis is None else arr, indices, axis or 0)
 
 
 def _clip(
@@ -257,7 +253,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "einsum": lambda spec, *operands, optimize=False: Einsum(spec, *operands),
     "dot": _dot,
     "inner": _inner,
-    "vdot": lambda a, b: Matmul(_flat(a), _flat(b)),
+    "vdot": lambda a, b: Matmul(shape.Flatten(a), shape.Flatten(b)),
     **dict.fromkeys(["tensordot", "linalg.tensordot"], _tensordot),
     **dict.fromkeys(["outer", "linalg.outer"], Outer),
     "linalg.matmul": Matmul,
@@ -277,7 +273,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "triu": matrices.Triu,
     # Shape
     "reshape": _reshape,
-    "ravel": _flat,
+    "ravel": shape.Flatten,
     "transpose": shape.Transpose,
     **dict.fromkeys(["matrix_transpose", "linalg.matrix_transpose"], lambda x: x.mT),
     "swapaxes": lambda a, axis1, axis2: shape.SwapAxes(a, axis1, axis2),

@@ -15,7 +15,7 @@ from graphc.ir import Node, as_node
 from graphc.ops.activations import LogSumExp
 from graphc.ops.counterparts import FUNCTIONS, vecdot
 from graphc.ops.einsum import Einsum
-from graphc.ops.elementwise import TABLE, apply
+from graphc.ops.elementwise import TABLE, apply, floating
 from graphc.ops.functions import Polygamma
 from graphc.ops.logic import LogicalAnd, LogicalNot, LogicalOr
 from graphc.ops.products import Matmul
@@ -24,7 +24,7 @@ from graphc.ops.reshape import reshape
 # A ufunc that is not here is the row of the elementwise table that has its name, if there is one.
 _UFUNCS: dict[str, Callable[..., Any]] = {
     "absolute": partial(apply, "abs"),
-    "fabs": partial(apply, "abs"),
+    "fabs": lambda x: abs(floating(x)),
     "remainder": partial(apply, "mod"),
     "rint": partial(apply, "round"),
     "divmod": lambda a, b: (apply("floor_divide", a, b), apply("mod", a, b)),
@@ -63,12 +63,11 @@ def array_ufunc(self: Node, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs
     """`Node.__array_ufunc__`."""
     name = ufunc.__name__
     function = _UFUNCS.get(name, partial(apply, name) if name in TABLE else None)
-    if method == "__call__" and function and not kwargs:
-        return function(*inputs)
-
     counterpart: Callable[..., Any] | None = None
     if function and method == "__call__":
-        counterpart = lambda *operands: function(*operands)  # noqa: E731
+        if not kwargs:
+            return function(*inputs)
+        counterpart = partial(_without_options, function)
     elif function and method == "outer":
         counterpart = partial(_outer, function)
     elif method == "reduce":
@@ -84,7 +83,14 @@ def array_function(
 ) -> Any:
     """`Node.__array_function__`."""
     name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+    if not args:  # The constructors have names of their own for the first parameter.
+        kwargs = dict(kwargs)
+        args = [kwargs.pop(next(iter(inspect.signature(function).parameters)))]
     return _call(f"np.{name}", FUNCTIONS.get(name), args, kwargs)
+
+
+def _without_options(function: Callable[..., Any], *operands: Any) -> Any:
+    return function(*operands)
 
 
 def _outer(function: Callable[..., Any], a: Any, b: Any) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 from graphc.errors import ShapeError
 from graphc.ir import DType, Node, NodeLike, Op, Type, as_node, joint_batch, label
 from graphc.ir.dtypes import FLOAT64
+from graphc.ops.axes import listed
 from graphc.ops.creation import Full, Iota
 from graphc.ops.elementwise import cast
 from graphc.ops.logic import Where
@@ -55,7 +56,10 @@ class MaxPooling2dGradOp(Op):
     windows: Windows
 
     def infer(self, grad: Node, x: Node, maxima: Node) -> Type:
-        return Type(x.shape, grad.dtype, joint_batch(grad, x))
+        shape = MaxPooling2dOp(self.windows).infer(x).shape
+        if not grad.shape == maxima.shape == shape:
+            raise ShapeError(f"{self} needs the shape {shape}, but got {listed((grad, maxima))}")
+        return Type(x.shape, grad.dtype, joint_batch(grad, x, maxima))
 
     def decompose(self, grad: Node, x: Node, maxima: Node) -> Node:
         count, pool = math.prod(self.windows.sizes), ReduceMaxOp(_WITHIN)

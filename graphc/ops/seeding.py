@@ -59,7 +59,7 @@ if hasattr(os, "register_at_fork"):
 
 def seed(state: int | Sequence[int]) -> None:
     """Makes all that follows repeatable. Takes a whole number, or what `random_state` gave."""
-    if isinstance(state, Iterable) and getattr(state, "ndim", 1):
+    if isinstance(state, Iterable) and getattr(state, "shape", None) != ():
         words = [as_seed(word) for word in state]
         if len(words) != len(RandomState._fields):
             raise GraphError(f"seed needs a whole number or a random_state(), not {state!r:.60}")

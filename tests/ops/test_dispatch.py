@@ -45,7 +45,7 @@ EXPRESSIONS = [
     np.linalg.cholesky(s, upper=True); np.linalg.solve(s, m); np.linalg.slogdet(-s)
     np.linalg.slogdet(0 * s); np.linalg.diagonal(t); np.linalg.trace(t, offset=1); np.diag(m, 1)
     np.diag(v); np.diag(v, -2); np.diag(i[0], 1); np.diagonal(t, 1, 1, 2); np.trace(t); np.tril(m)
-    np.triu(m, k=1); np.reshape(m, (2, -1)); np.ravel(t); np.transpose(t, (1, 0, 2))
+    np.triu(m, k=1); np.reshape(m, (2, -1)); np.ravel(t); np.transpose(a=t)
     np.matrix_transpose(t); np.linalg.matrix_transpose(t); np.swapaxes(t, axis1=0, axis2=1)
     np.moveaxis(t, 0, -1); np.expand_dims(m, 1); np.squeeze(m[None]); np.atleast_1d(v[0])
     np.atleast_2d(v); np.broadcast_to(v, (2, 4)); np.broadcast_arrays(m, v); np.pad(m, (1, 2))
