@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from benchmarks import growth, harness
+from benchmarks import growth, harness, large_batches
 from benchmarks.peak import peak_flops
 from benchmarks.process import ProcessFailed, cores, exit_on_termination, isolated
 from benchmarks.report import table
@@ -170,6 +170,30 @@ def tenfold(job: Callable[[int], growth.Work]) -> Iterator[Finding]:
     yield Finding(f"{what}, memory", measured, f"at most {allowed}", ratio <= allowed)
 
 
+def level_memory() -> Iterator[Finding]:
+    """Working memory for a lazy feed of 100 million examples, and of a million."""
+    few, many = (fresh(large_batches.working_memory, count) for count in (10**6, 10**8))
+    ratio = max(many, MEMORY_FLOOR) / max(few, MEMORY_FLOOR)
+    measured = f"{ratio:.2f} ({megabytes(many)} against {megabytes(few)})"
+    yield Finding("Memory, 100 million examples / a million", measured, "at most 1.1", ratio <= 1.1)
+
+
+def memmap() -> Iterator[Finding]:
+    """Reading from a cached file against reading from memory."""
+    memory, mapped = fresh(large_batches.memory_and_memmap_times, 4_000_000)
+    measured = f"{memory / mapped:.0%} ({seconds(mapped)} against {seconds(memory)})"
+    yield Finding("Speed from a cached memmap", measured, "80% of memory's", memory >= 0.8 * mapped)
+
+
+def cluster() -> Iterator[Finding]:
+    """Two single-threaded Dask workers against one."""
+    if len(cores()) < 2:
+        raise ProcessFailed("needs two cores")
+    one, two = (fresh(large_batches.cluster_time, workers, 1_000_000) for workers in (1, 2))
+    measured = f"{one / two:.2f} ({seconds(one)} against {seconds(two)})"
+    yield Finding("One Dask worker / two", measured, "at least 1.6", one >= 1.6 * two)
+
+
 CHECKS: dict[str, Callable[[], Iterator[Finding]]] = {
     "products": products,
     "convolutions": convolutions,
@@ -177,6 +201,9 @@ CHECKS: dict[str, Callable[[], Iterator[Finding]]] = {
     "run": run_overhead,
     "embedding": embedding,
     "threads": threads,
+    "memory": level_memory,
+    "memmap": memmap,
+    "dask": cluster,
     **{job.__name__: partial(tenfold, job) for job in growth.JOBS},
 }
 

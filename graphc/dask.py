@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 import operator
-import uuid
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,7 +13,6 @@ import numpy as np
 from graphc.errors import FeedError
 from graphc.ir import Array, Batch, Constant, Node, label
 from graphc.ops.primitives import AxisToBatchOp, BatchIndexOp, BatchSizeOp
-from graphc.runtime import arrays
 from graphc.runtime.chunks.cutting import Stage
 from graphc.runtime.chunks.lengths import chunk_length
 from graphc.runtime.chunks.plan import Plan
@@ -28,7 +25,8 @@ from graphc.runtime.sizes import Count, Sizes, as_count
 
 try:
     import dask.array as da
-    from dask.highlevelgraph import HighLevelGraph
+
+    from graphc.runtime.chunks.tasks import Blocks, Key, Tasks
 except ImportError as error:
     raise ImportError('graphc.dask needs the package dask: pip install "dask[array]"') from error
 
@@ -56,30 +54,24 @@ def run(
     compiled = runner.compiled({leaf: getattr(x, "_meta", x) for leaf, x in fed.items()})
     prepared = compiled.prepared
     for leaf in prepared.leaves:
-        if leaf.batched and isinstance(fed.get(leaf), da.Array):
-            _check(leaf, fed[leaf])
+        if isinstance(fed.get(leaf), da.Array) and np.isnan(fed[leaf].shape).any():
+            raise FeedError(
+                f"The feed of {label(leaf)} has chunks of unknown size: "
+                "call its compute_chunk_sizes()",
+                leaf.source,
+            )
     values, sizes = prepared.bind(fed, n)
     prepared.check_variables(compiled.backend)
     length = None if batch_size is None else as_count(batch_size, "batch_size", 1)
 
     plan, known = runner.plan(compiled), prepared.snapshot(values, seed)
     chunks = {batch: _chunks(plan, known, batch, sizes[batch], length) for batch in sizes}
-    tasks = _Tasks(sizes, chunks)
+    tasks = _Translation(sizes, chunks)
     for node, value in known.items():
         tasks.feed(node, value)
     for stage in plan.stages:
         tasks.stage(stage, plan.backend)
-    return runner.request.form.rebuild(tasks.results(plan.roots))
-
-
-def _check(leaf: Node, feed: da.Array) -> None:
-    """Refuses what can be seen to be wrong without reading a block."""
-    if any(np.isnan(size) for size in feed.shape):
-        raise FeedError(
-            f"The feed of {label(leaf)} has chunks of unknown size: call its compute_chunk_sizes()",
-            leaf.source,
-        )
-    arrays.convert(leaf, np.empty(0, feed.dtype))
+    return runner.request.form.rebuild(list(map(tasks.result, plan.roots)))
 
 
 def _chunks(
@@ -95,19 +87,21 @@ def _chunks(
     return tuple(min(length, size - start) for start in range(0, size, length)) or (0,)
 
 
-class _Tasks:
-    """The task graph of one call. A node has one key, or one for each chunk if it is batched."""
+class _Translation:
+    """Stages as tasks. A node has one key, or one for each chunk if it is batched."""
 
     def __init__(self, sizes: Sizes, chunks: Mapping[Batch, tuple[int, ...]]) -> None:
         self._sizes, self._chunks = sizes, chunks
-        self._token = uuid.uuid4().hex
-        self._graph: dict[Hashable, Any] = {}
-        self._feeds: list[da.Array] = []
-        self._keys: dict[Node, list[Hashable]] = {}
+        self._tasks = Tasks()
+        self._call = self._tasks.call
+        self._keys: dict[Node, list[Key]] = {}
+        self._feeds: dict[Node, da.Array] = {}
+        self._passed: dict[Node, Key] = {}
+        """For a feed that a pass has read, the key of that pass's reductions."""
 
     def feed(self, node: Node, value: Any) -> None:
         if node.batch is None:
-            self._keys[node] = [self._put("value", value.copy())]
+            self._keys[node] = [self._tasks.value("value", value.copy())]
             return
         chunks = self._blocks(node)
         if isinstance(value, da.Array):
@@ -115,77 +109,69 @@ class _Tasks:
         else:
             source = np.asarray(value) if hasattr(value, "iloc") else value
             array = da.from_array(source, chunks, name=False)
-        self._feeds.append(array)
-        self._keys[node] = [(array.name, i, *[0] * node.ndim) for i in range(len(chunks[0]))]
+        self._feeds[node] = array
+        self._keys[node] = self._tasks.blocks(array)
 
     def stage(self, stage: Stage, backend: str) -> None:
         # It is a value in the graph, so that each worker gets it, and compiles it, once.
-        code = self._put("stage", Portable(stage.computation, backend))
+        code = self._tasks.value("stage", Portable(stage.computation, backend))
         if stage.batch is None:
             inputs = [self._whole(source) for source in stage.sources]
-            key = self._task("between", partial(_apply, self._sizes), code, *inputs)
+            key = self._call("between", partial(_apply, self._sizes), code, *inputs)
             for position, node in enumerate(stage.results):
-                result = self._task("result", operator.itemgetter(position), key)
+                result = self._call("result", operator.itemgetter(position), key)
                 self._keys[node] = self._split(result, node.batch) if node.batch else [result]
             return
 
+        feeds = [source for source in stage.sources if source in self._feeds]
+        if again := [node for node in feeds if node in self._passed]:
+            # Dask would hold every chunk from one pass to the next, so they are loaded anew.
+            fresh = self._tasks.after(self._passed[again[0]], [self._feeds[x] for x in again])
+            self._keys.update(zip(again, map(self._tasks.blocks, fresh)))
         columns = [self._keys_of(source) for source in stage.sources]
-        swept = []
+        swept: list[Key] = []
         for index, length in enumerate(self._chunks[stage.batch]):
             inputs = [keys[index if x.batched else 0] for x, keys in zip(stage.sources, columns)]
-            swept.append(self._task("sweep", partial(_apply, {stage.batch: length}), code, *inputs))
-        self._collect(stage, swept)
+            swept.append(self._call("sweep", partial(_apply, {stage.batch: length}), code, *inputs))
+        if total := self._collect(stage, swept):
+            self._passed |= dict.fromkeys(feeds, total)
 
-    def results(self, roots: Sequence[Node]) -> list[da.Array]:
-        keys = [self._keys_of(root) for root in roots]
-        layer = f"graphc-{self._token}"
-        shared = HighLevelGraph.from_collections(layer, self._graph, self._feeds)
-        results = []
-        for position, node in enumerate(roots):
-            name = f"graphc-output-{position}-{self._token}"
-            # A value in the graph must not change if its result is written to.
-            blocks = {
-                (name, *[index] * node.batched, *[0] * node.ndim): (copy.copy, key)
-                for index, key in enumerate(keys[position])
-            }
-            graph = HighLevelGraph(
-                {**shared.layers, name: blocks}, {**shared.dependencies, name: {layer}}
-            )
-            results.append(da.Array(graph, name, self._blocks(node), node.dtype))
-        return results
+    def result(self, node: Node) -> da.Array:
+        return self._tasks.array(self._keys_of(node), self._blocks(node), node.dtype)
 
-    def _blocks(self, node: Node) -> tuple[tuple[int, ...], ...]:
+    def _blocks(self, node: Node) -> Blocks:
         """Dask's `chunks` for a node: only the batch is cut."""
         example = tuple((size,) for size in node.shape)
         return example if node.batch is None else (self._chunks[node.batch], *example)
 
-    def _collect(self, stage: Stage, swept: list[Hashable]) -> None:
-        """Batched results stay where they were computed. The reductions share one tree."""
+    def _collect(self, stage: Stage, swept: list[Key]) -> Key | None:
+        """The root of the tree that all reductions share. Batched results stay where they are."""
         outputs = stage.computation.outputs
         for position, node in enumerate(stage.results):
             if outputs[position].batched:
-                parts = [self._task("part", operator.itemgetter(position), key) for key in swept]
-                self._keys[node] = parts if node.batched else [self._task("join", _join, *parts)]
+                parts = [self._call("part", operator.itemgetter(position), key) for key in swept]
+                self._keys[node] = parts if node.batched else [self._call("join", _join, *parts)]
         totals = {i: node for i, node in enumerate(stage.results) if not outputs[i].batched}
         if not totals:
-            return
+            return None
         if len(totals) < len(outputs):
-            swept = [self._task("partial", partial(_select, list(totals)), key) for key in swept]
+            swept = [self._call("partial", partial(_select, list(totals)), key) for key in swept]
         merge = partial(combine, [reducer(node) for node in totals.values()])
         while len(swept) > 1:
             groups = (swept[start : start + _FAN_IN] for start in range(0, len(swept), _FAN_IN))
-            swept = [self._task("combine", merge, *group) for group in groups]
+            swept = [self._call("combine", merge, *group) for group in groups]
         for position, node in enumerate(totals.values()):
-            self._keys[node] = [self._task("total", operator.itemgetter(position), *swept)]
+            self._keys[node] = [self._call("total", operator.itemgetter(position), *swept)]
+        return swept[0]
 
-    def _keys_of(self, node: Node) -> list[Hashable]:
+    def _keys_of(self, node: Node) -> list[Key]:
         if node not in self._keys:
             op = node.op
             if isinstance(op, BatchIndexOp):
                 ranges = (
                     partial(np.arange, *ends, dtype=node.dtype) for ends in self._ends(op.batch)
                 )
-                self._keys[node] = [self._task("index", function) for function in ranges]
+                self._keys[node] = [self._call("index", function) for function in ranges]
             elif isinstance(op, AxisToBatchOp):
                 self._keys[node] = self._split(self._whole(node.inputs[0]), op.batch)
             elif isinstance(op, BatchSizeOp):
@@ -195,24 +181,16 @@ class _Tasks:
                 self.feed(node, node.value)
         return self._keys[node]
 
-    def _whole(self, node: Node) -> Hashable:
+    def _whole(self, node: Node) -> Key:
         keys = self._keys_of(node)
-        return self._task("join", _join, *keys) if node.batched else keys[0]
+        return self._call("join", _join, *keys) if node.batched else keys[0]
 
-    def _split(self, key: Hashable, batch: Batch) -> list[Hashable]:
+    def _split(self, key: Key, batch: Batch) -> list[Key]:
         getters = (operator.itemgetter(slice(*ends)) for ends in self._ends(batch))
-        return [self._task("split", getter, key) for getter in getters]
+        return [self._call("split", getter, key) for getter in getters]
 
     def _ends(self, batch: Batch) -> list[tuple[int, int]]:
         return list(itertools.pairwise(itertools.accumulate(self._chunks[batch], initial=0)))
-
-    def _task(self, title: str, function: Callable[..., Any], *keys: Hashable) -> Hashable:
-        return self._put(title, (function, *keys))
-
-    def _put(self, title: str, value: Any) -> Hashable:
-        key = (f"graphc-{title}-{self._token}", len(self._graph))
-        self._graph[key] = value
-        return key
 
 
 def _apply(sizes: Sizes, stage: Portable, *values: Any) -> list[Array]:

@@ -6,11 +6,13 @@ import functools
 import importlib
 import os
 import warnings
+from collections.abc import Callable, Hashable
 
 from graphc.backends.base import Executable
 from graphc.errors import BackendError
 from graphc.ir import Computation
 
+_VARIABLE = "GRAPHC_BACKEND"
 # Each back end, the default first, with the package that it needs.
 _PACKAGES = {"native": "llvmlite.binding", "numpy": "numpy", "cupy": "cupy"}
 
@@ -23,16 +25,22 @@ def available() -> list[str]:
     return names
 
 
-def preference() -> str | None:
-    """The back end that GRAPHC_BACKEND names at this moment."""
-    return os.environ.get("GRAPHC_BACKEND")
+def _setting() -> str | None:
+    return os.environ.get(_VARIABLE)
+
+
+preference: Callable[[], Hashable] = _setting
+"""Something that changes when GRAPHC_BACKEND does. Every `run` asks."""
+if hasattr(os.environ, "_data"):
+    # Its own table answers without the two exceptions that `os.environ.get` raises on a miss.
+    preference = functools.partial(os.environ._data.get, os.environ.encodekey(_VARIABLE))
 
 
 def choose(requested: str | None) -> str:
     """The back end to compile with: the one asked for, or else the default."""
-    name = (preference() or _default()) if requested is None else requested
+    name = (_setting() or _default()) if requested is None else requested
     if not isinstance(name, str) or name not in _PACKAGES:
-        what = "GRAPHC_BACKEND" if requested is None else "backend"
+        what = _VARIABLE if requested is None else "backend"
         raise BackendError(f"{what} must be one of {', '.join(_PACKAGES)}, not {name!r}")
     if obstacle := _obstacle(name):
         raise BackendError(f"The {name!r} back end cannot be used: {obstacle}")

@@ -42,7 +42,7 @@ _met = _Met()
 def _reduce(node: Node) -> tuple[Any, ...]:
     ancestors = _met.lists[id(node)] = _Ancestors(topological(node.inputs, _met))
     fields = dict(getattr(node, "__dict__", {}))
-    for name, slot in _slots(type(node)).items():
+    for name, slot in _slots(type(node)).items():  # type: ignore[arg-type]
         with contextlib.suppress(AttributeError):  # An unconnected gradient has no type.
             fields[name] = slot.__get__(node)
     return _restore, (ancestors, type(node), fields)
@@ -50,7 +50,8 @@ def _reduce(node: Node) -> tuple[Any, ...]:
 
 def _restore(ancestors: object, cls: type[Node], fields: dict[str, Any]) -> Node:
     node = object.__new__(cls)
-    for name, value in (fields | {"memo": None, "serial": next(serials)}).items():
+    fields = fields | {"memo": None, "serial": next(serials)}
+    for name, value in fields.items():
         if name in _READ_ONLY and value is not None:
             value = frozen(value)
         object.__setattr__(node, name, _canonical(value) if name == "type" else value)

@@ -83,6 +83,8 @@ def shaped(node: Node, value: Any) -> Any:
     """A feed whose shape fits. A batched one is left unread if it can be read in parts."""
     if not (node.batched and is_sliceable(value)) or isinstance(value, Node):
         value = convert(node, value)
+    elif isinstance(dtype := getattr(value, "dtype", None), np.dtype) and dtype.kind not in "biufO":
+        convert(node, np.empty(0, dtype))  # It raises now, before anything is read.
     _check_shape(node, tuple(value.shape))
     return value
 

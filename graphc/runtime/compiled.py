@@ -40,30 +40,29 @@ class Compiled:
         held = self.executable.bytes_per_example
         return most_at_once(held) if held else sys.maxsize
 
-    def run(self, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
+    def run(self, inputs: Sequence[Array], sizes: Sizes, check_finite: bool) -> list[Array]:
         """The outputs for the whole batch."""
+        # An executable writes in place, which needs an array, and leaves no time for a check.
+        if check_finite or any(v.cell[0] is None for v, _ in self.prepared.lowered.updates):
+            return self._guarded(self._run_then_commit)(inputs, sizes, check_finite)
         return self._guarded(self.executable.run)(inputs, sizes)
 
-    def run_checked(self, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
-        """As `run`, but Variables are written only once no NaN or infinity has been made."""
+    def _run_then_commit(self, inputs: Sequence[Array], sizes: Sizes, check: bool) -> list[Array]:
         lowered = self.prepared.lowered
         if self._pure is None and lowered.updates:
             outputs = (*lowered.outputs, *(value for _, value in lowered.updates))
             pure = replace(lowered, outputs=outputs, updates=())
             self._pure = backends.compile_with(self.backend, pure)
-
-        def checked() -> list[Array]:
-            results = (self._pure or self.executable).run(inputs, sizes)
-            if not finite.all_finite(results):
-                finite.check(lowered, list(map(to_host, inputs)), sizes)
-            self.prepared.commit(results[len(lowered.outputs) :])
-            return results[: len(lowered.outputs)]
-
-        return self._guarded(checked)()
+        results = (self._pure or self.executable).run(inputs, sizes)
+        if check and not finite.all_finite(results):
+            finite.check(lowered, list(map(to_host, inputs)), sizes)
+        self.prepared.commit(results[len(lowered.outputs) :])
+        return results[: len(lowered.outputs)]
 
     def shortcut(self, fed: Sequence[Node]) -> Shortcut | None:
         """The executable's shortcut, as a function of the feeds of `fed` and then the seed."""
-        prepared, call = self.prepared, self.executable.shortcut
+        prepared = self.prepared
+        call: Shortcut | None = self.executable.shortcut
         counters = {leaf.batch: i for i, leaf in enumerate(prepared.leaves) if leaf.batched}
         if call is None or any(batch not in counters for batch in prepared.batches.members):
             return None

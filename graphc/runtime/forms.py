@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from types import NoneType
 from typing import Any, TypeAlias
 
 from graphc.errors import GraphError
@@ -18,28 +20,36 @@ MAX_DEPTH = 100
 
 def signature(fetches: Fetches, depth: int = 0) -> Hashable:
     """A snapshot of the fetches: a node, None, or `(kind, keys, *items)` for a container."""
-    kind: type = type(fetches)
+    kind = _kind(type(fetches))  # type: ignore[arg-type]
     keys = None
-    if kind is not tuple and kind is not list:
-        if fetches is None or isinstance(fetches, Node):
-            return fetches
-        if isinstance(fetches, Mapping):
-            kind, keys, fetches = dict, tuple(fetches), fetches.values()
-        elif isinstance(fetches, tuple):
-            kind = kind if hasattr(kind, "_make") else tuple
-        elif isinstance(fetches, Sequence) and not isinstance(fetches, str | bytes):
-            kind = list
-        else:
-            raise GraphError(
-                "Fetches must be nodes, or lists, tuples and dicts of them, "
-                f"not the {kind.__name__} {fetches!r:.60}"
-            )
+    if kind is Node:
+        leaf: Node | None = fetches
+        return leaf
+    if kind is dict:
+        keys, fetches = tuple(fetches), fetches.values()
+    elif kind is None:
+        raise GraphError(
+            "Fetches must be nodes, or lists, tuples and dicts of them, "
+            f"not the {type(fetches).__name__} {fetches!r:.60}"
+        )
     if depth == MAX_DEPTH:
         raise GraphError(f"The fetches are nested deeper than the limit of {MAX_DEPTH}")
     items: list[Hashable] = [kind, keys]
     for item in fetches:
         items.append(item if isinstance(item, Node) else signature(item, depth + 1))
     return tuple(items)
+
+
+@functools.lru_cache(maxsize=256)
+def _kind(cls: type) -> type | None:
+    """The container that results take for fetches of this class; Node for a leaf."""
+    if issubclass(cls, Node | NoneType):
+        return Node
+    if issubclass(cls, Mapping):
+        return dict
+    if issubclass(cls, tuple):
+        return cls if hasattr(cls, "_make") else tuple
+    return list if issubclass(cls, Sequence) and not issubclass(cls, str | bytes) else None
 
 
 class Form:

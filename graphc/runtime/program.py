@@ -120,7 +120,7 @@ class Program:
         rest = self.inputs[len(values) :]
         if len(values) > len(self.inputs) or any(map(_is_required, rest)):
             raise FeedError(
-                f"This Program takes {len(self.inputs)} arrays "
+                f"This Program takes {len(self.inputs)} array{'s' * (len(self.inputs) != 1)} "
                 f"({', '.join(map(label, self.inputs))}), but got {len(values)}"
             )
         return dict(zip(self.inputs, values))

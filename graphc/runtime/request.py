@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -44,7 +44,7 @@ class Request:
 
         # A derivative may not need a leaf of its function, and yet that name is no mistake.
         self._names: dict[str, list[Node]] = {}
-        declared = inputs if isinstance(inputs, list | tuple) else [inputs] * (inputs is not None)
+        declared = _as_list(inputs)
         known = [*roots, *self.form.unconnected, *self.updates, *filter(_is_feedable, declared)]
         for leaf in filter(_is_feedable, with_origins(known)):
             if leaf.name is not None:
@@ -98,6 +98,14 @@ class Request:
                 "feed each by its node"
             )
         return named[0]
+
+
+def _as_list(inputs: Any) -> list[Any]:
+    if isinstance(inputs, Mapping):
+        raise FeedError("inputs must be a list of Placeholders: pass the feeds to the Program")
+    if isinstance(inputs, Iterable) and not isinstance(inputs, Node | str):
+        return list(inputs)
+    return [] if inputs is None else [inputs]
 
 
 def _is_feedable(node: object) -> bool:

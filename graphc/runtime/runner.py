@@ -100,8 +100,7 @@ class Runner:
         prepared.check_variables(compiled.backend)
         if _is_cut(compiled, values, sizes, settings):
             return self._in_chunks(self.plan(compiled), values, sizes, settings)
-        run = compiled.run_checked if settings.check_finite else compiled.run
-        outputs = run(prepared.inputs(values, settings.seed), sizes)
+        outputs = compiled.run(prepared.inputs(values, settings.seed), sizes, settings.check_finite)
         is_new = type(feeds) is dict and tuple(feeds) not in self._shortcuts
         if is_new and compiled.backend == self.backend and not settings.check_finite:
             if len(self._shortcuts) >= _MAX_SHORTCUTS:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from graphc.backends import preference
@@ -24,16 +25,15 @@ class _Kept:
 
     __slots__ = ("__weakref__", "key", "runner")
 
-    def __init__(self, key: Hashable, runner: Runner) -> None:
+    def __init__(self, key: tuple[Any, ...], runner: Runner, updates: Updates) -> None:
         self.key, self.runner = key, runner
-        request = runner.request
-        nodes = [*request.form.outputs, *request.form.unconnected, *request.updates.values()]
-        if nodes:
-            owner = max([*nodes, *request.updates], key=lambda node: node.serial)
+        form, made = runner.request.form, runner.request.updates
+        values = (x if isinstance(x, Node) else made[variable] for variable, x in updates.items())
+        if nodes := [*form.outputs, *form.unconnected, *updates, *values]:
+            owner = max(nodes, key=lambda node: node.serial)
             owner.memo = owner.memo or {}
             owner.memo[self] = None
-            digest = hash(key)
-            _index[digest] = weakref.ref(self, lambda _, pop=_index.pop: pop(digest, None))  # type: ignore[misc]
+            _index[hash(key)] = weakref.ref(self, functools.partial(_index.pop, hash(key)))
 
 
 _index: dict[int, weakref.ref[_Kept]] = {}
@@ -48,9 +48,9 @@ def runner_for(fetches: Fetches, updates: Updates | None, backend: str | None) -
         reference = _index.get(hash(key))
     except (TypeError, AttributeError):  # A next value is an array, or an argument is wrong.
         return Runner(Request(form, updates), backend)
-    kept = reference and reference()
+    kept = None if reference is None else reference()
     if kept is None or kept.key != key:
-        kept = _Kept(key, Runner(Request(form, updates), backend))
+        kept = _Kept(key, Runner(Request(form, updates), backend), updates or {})
     return kept.runner
 
 

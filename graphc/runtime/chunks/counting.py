@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 from graphc.ir import Batch, Computation, Constant, Node, Output, building, rebuild, with_inputs
 from graphc.ir.dtypes import FLOAT16, FLOAT64, INT64
 from graphc.ops import primitives
-from graphc.schedule.phases import combines_examples
 from graphc.ops.elementwise import apply, cast
+from graphc.schedule.phases import combines_examples
 from graphc.transforms.forms import function, uniform
 
 Degree: TypeAlias = Any

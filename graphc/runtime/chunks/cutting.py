@@ -7,6 +7,7 @@ a batched value that a later sweep needs is computed again from the feeds.
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from itertools import filterfalse
 from typing import NamedTuple
 
 from graphc.ir import (
@@ -69,20 +70,22 @@ def cut(computation: Computation) -> Cut:
     checked, stages = set(computation.checks), []
 
     for batch, nodes in parts:
+        checks = [x for x in nodes if x in checked]
         if batch is None:
             members = set(nodes)
+            joined = [x for x in unswept if not members.isdisjoint(users[x])]
+            stages += _copies(joined, given)
             results = [x for x in nodes if x in whole or not members.issuperset(users[x])]
             results = [x for x in results if x not in given]
-            first = [x for x in unswept if not members.isdisjoint(users[x])]
-            stages += _copies(first, given)
-            unswept = [x for x in unswept if x not in set(first)]
+            stage = _stage(None, results, checks, given | (whole - members))
         else:
-            results = [x for x in nodes if x in whole or combines_examples(x)]
-        checks = [x for x in nodes if x in checked]
+            joined = [x for x in unswept if x.batch == batch]
+            results = [x for x in nodes if x in whole or combines_examples(x)] + joined
+            stage = _stage(batch, results, checks, given)
         if results or checks:
-            frontier = given if batch else given | (whole - members)
-            stages.append(_stage(batch, results, checks, frontier))
+            stages.append(stage)
         given.update(x for x in results if batch is None or not x.batched)
+        unswept = list(filterfalse(set(joined).__contains__, unswept))
     return Cut(stages + _copies(unswept, given), roots)
 
 

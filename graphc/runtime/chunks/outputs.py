@@ -11,7 +11,7 @@ import numpy as np
 
 from graphc.errors import BatchError, DTypeError, FeedError
 from graphc.ir import Node, label
-from graphc.runtime.arrays import is_sliceable, module_of, on_device
+from graphc.runtime.arrays import is_sliceable, module_of, on_device, to_host
 from graphc.runtime.chunks.lengths import CHUNK_BYTES, example_bytes
 from graphc.runtime.chunks.totals import write
 from graphc.runtime.sizes import Sizes
@@ -22,8 +22,9 @@ def check_targets(out: Any, fetched: Collection[Node], sizes: Sizes) -> dict[Nod
     if not isinstance(out, Mapping):
         raise FeedError(f"out must be a dict from fetched nodes to arrays, not {out!r:.60}")
     targets: dict[Node, Any] = {}
+    known = set(fetched)
     for node, target in out.items():
-        if not isinstance(node, Node) or node not in set(fetched):
+        if not isinstance(node, Node) or node not in known:
             raise FeedError(f"out has the key {node!r:.60}, which is not one of the fetched nodes")
         what = f"The out array for {label(node)}"
         if node.batch is None:
@@ -61,6 +62,7 @@ def deliver(
     xp = sys.modules["cupy"] if device else np
     results, taken = [], {id(target) for target in targets.values()}
     for node, value in zip(fetched, values):
+        value = value if device or node in targets else to_host(value)
         if node in targets:
             if value is not targets[node]:  # Two fetches turned out to be equal, say.
                 length = max(1, CHUNK_BYTES // max(1, example_bytes([node])))
