@@ -36,6 +36,11 @@ def lane_count(terms: Iterable[Term], vector_bytes: int) -> int:
     return vector_bytes // max(min(sizes), 4)
 
 
+def is_long(term: Term) -> bool:
+    """Whether a term is a function of many instructions."""
+    return _CYCLES.get(term.op, _SIMPLE) >= _CYCLES["exp"]
+
+
 def arithmetic(terms: Iterable[Term]) -> float:
     """The cycles that the terms take on one vector."""
     return sum(_CYCLES.get(term.op, _SIMPLE) for term in terms)

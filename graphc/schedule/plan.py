@@ -20,6 +20,8 @@ class Machine(NamedTuple):
     threads: int
     l1_bytes: int
     l2_bytes: int
+    is_dense: bool = False
+    """Whether every buffer lies in plain row-major order, so that no stride depends on the tile."""
 
 
 class Register(IntEnum):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from graphc.ir import Computation, Node, Variable, building
 from graphc.ir.dtypes import INT64
 from graphc.ops.primitives import ScatterOp
+from graphc.schedule.affine import row_major
 from graphc.schedule.commit import commit, sparse_updates
 from graphc.schedule.draft import Draft
 from graphc.schedule.hoisting import Hoisting
@@ -23,6 +24,8 @@ def schedule(computation: Computation, machine: Machine) -> Plan:
     """The plan that runs a lowered computation on `machine`."""
     plan = _draft(optimize(computation), machine)
     assign_roles(plan.steps)
+    if machine.is_dense:
+        _make_dense(plan.steps)
     _finish(plan.steps, 1, machine, None)
     _assign_memory(plan)
     return plan
@@ -62,6 +65,12 @@ def _scatter_into(variable: Variable, scatter: Node, inputs: list[Node], block: 
     draft = block.expressions.scatter(node, scatter.op, block.places.of(variable))
     batch = inputs[0].batch or inputs[1].batch
     return draft if batch is None else Sweep(batch, [draft], Buffer((), INT64))
+
+
+def _make_dense(steps: list[Step]) -> None:
+    for buffer in (x for step in walk(steps) for x in used_by(step)):
+        example, *strides = row_major((1, *(max(size, 1) for size in buffer.shape)))
+        buffer.strides = (0 if buffer.batch is None else example, *strides)
 
 
 def _finish(steps: list[Step], tile: int, machine: Machine, hoisting: Hoisting | None) -> None:

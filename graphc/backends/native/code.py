@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 from graphc.backends import cache
@@ -11,8 +12,9 @@ from graphc.backends.native.builder import Module
 from graphc.backends.native.target import Target
 from graphc.schedule.kernel import Kernel
 
-# Beyond this many terms in all, kernels without loops get the quickest code generator.
+# A program with more terms than this is compiled with an eye to the time that takes.
 _MANY_TERMS = 2000
+_FEW_POINTS = 256
 _KERNELS_PER_OBJECT = 128
 
 
@@ -22,6 +24,7 @@ class Code:
     def __init__(self, found: Sequence[Kernel], machine: Target) -> None:
         self.target = machine
         self.names = {kernel: f"kernel{n}" for n, kernel in enumerate(dict.fromkeys(found))}
+        self.is_large = sum(len(kernel.terms) for kernel in self.names) > _MANY_TERMS
 
     def source(self) -> str:
         """The LLVM IR of every kernel."""
@@ -29,19 +32,17 @@ class Code:
 
     def objects(self) -> list[bytes]:
         """Object files that define every kernel."""
-        is_large = sum(len(kernel.terms) for kernel in self.names) > _MANY_TERMS
         levels: dict[int, list[Kernel]] = {}
         for kernel in self.names:
-            level = 0 if is_large and not kernel.axes else jit.DEFAULT_LEVEL
+            level = 0 if self.is_large and _is_brief(kernel) else jit.DEFAULT_LEVEL
             levels.setdefault(level, []).append(kernel)
         objects = []
         for level, own in levels.items():
             for start in range(0, len(own), _KERNELS_PER_OBJECT):
                 some = own[start : start + _KERNELS_PER_OBJECT]
-                key = repr([(self.names[kernel], kernel) for kernel in some])
-                objects.append(
-                    _compiled(key, functools.partial(self._module, some), self.target, level)
-                )
+                key = repr([self.is_large, *((self.names[kernel], kernel) for kernel in some)])
+                build = functools.partial(self._module, some)
+                objects.append(_compiled(key, build, self.target, level))
         return objects
 
     def address(self, kernel: Kernel) -> int:
@@ -55,8 +56,14 @@ class Code:
     def _module(self, some: Sequence[Kernel]) -> Module:
         module = Module(self.target)
         for kernel in some:
-            kernels.emit(module, self.names[kernel], kernel)
+            kernels.emit(module, self.names[kernel], kernel, is_frugal=self.is_large)
         return module
+
+
+def _is_brief(kernel: Kernel) -> bool:
+    """Whether a kernel runs too briefly for the quality of its code to matter."""
+    points = math.prod(math.inf if axis.batched else axis.size for axis in kernel.axes)
+    return points <= _FEW_POINTS
 
 
 def runtime() -> jit.Library:

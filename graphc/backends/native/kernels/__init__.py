@@ -11,7 +11,10 @@ from graphc.schedule.kernel import Kernel
 __all__ = ["emit"]
 
 
-def emit(module: Module, name: str, kernel: Kernel) -> None:
-    """Defines `void name(operands, examples, is_first_tile, part, parts)`."""
+def emit(module: Module, name: str, kernel: Kernel, is_frugal: bool) -> None:
+    """Defines `void name(operands, examples, is_first_tile, part, parts)`.
+
+    A kernel that `is_frugal` with code calls the long scalar functions instead of holding copies.
+    """
     with module.function(name, PARAMS) as fn:
-        (emit_product if kernel.is_product else emit_map)(Loops(fn, kernel))
+        (emit_product if kernel.is_product else emit_map)(Loops(fn, kernel, is_frugal))

@@ -11,6 +11,7 @@ from graphc.backends.native.builder import INT8, INT32, INT64, Pointer, Value
 from graphc.backends.native.kernels.loops import Block, Counter, Counters, Loops, first_lanes
 from graphc.backends.reducers import REDUCERS
 from graphc.ir import DType
+from graphc.schedule import cost
 from graphc.schedule.kernel import Store, Term
 
 # Up to this stride, loading the whole stretch and picking lanes is quicker than a gather.
@@ -76,7 +77,10 @@ class Body:
                 total.set(reduce(term.params[0], total.get(), other))
             return total.get()
         lanes = max(arg.lanes for arg in args)
-        return scalar.apply(term.op, [arg.splat(lanes) for arg in args], term.params)
+        args = [arg.splat(lanes) for arg in args]
+        if self.loops.outlines and cost.is_long(term) and not term.params:
+            return fn.outline(f"{term.op}.whole", lambda *own: scalar.apply(term.op, own), *args)
+        return scalar.apply(term.op, args, term.params)
 
     def _stride(self, operand: int) -> int:
         axis = self.block.axis

@@ -25,6 +25,8 @@ PARAMS: list[Type] = [POINTER, INT64, INT64, INT64, INT64]
 
 # A body of up to this many cycles is short: loop overhead and latency show, and copies are cheap.
 _SHORT_BODY = 8.0
+_MOST_INLINED = 2
+_MOST_KEPT_ADDRESSES = 24
 
 
 class Counter(NamedTuple):
@@ -53,14 +55,16 @@ SCALAR = Block(None)
 class Loops:
     """One kernel's function while it is written."""
 
-    def __init__(self, fn: Function, kernel: Kernel) -> None:
+    def __init__(self, fn: Function, kernel: Kernel, is_frugal: bool) -> None:
         self.fn, self.kernel = fn, kernel
+        self.outlines = is_frugal and sum(map(cost.is_long, kernel.terms)) > _MOST_INLINED
         self._table: Pointer = fn.params[0]
         self.examples, first, self.part, self.parts = fn.params[1:]
         self.is_first = first != 0
         self.lanes = cost.lane_count(kernel.terms, fn.target.vector_bytes)
-        # Without loops, an address is best loaded where it is used.
-        eager = range(len(kernel.accesses)) if kernel.axes else ()
+        # Without loops, or registers to keep it in, an address is best loaded where it is used.
+        count = len(kernel.accesses)
+        eager = range(count) if kernel.axes and count <= _MOST_KEPT_ADDRESSES else ()
         self._pointers = [self._table.load_pointer(operand) for operand in eager]
 
     def pointer(self, operand: int) -> Pointer:
