@@ -17,6 +17,9 @@ def is_node_list(y: object) -> bool:
 
 def as_outputs(y: Any) -> list[Node]:
     """The nodes to differentiate."""
+    if y is None or callable(y) or isinstance(y, Mapping):
+        fix = ". Call the function on nodes, and pass its result" if callable(y) else ""
+        raise DTypeError(f"y must be a node or a list of nodes, not {y!r:.60}{fix}")
     return [as_node(item) for item in y] if is_node_list(y) else [as_node(y)]
 
 

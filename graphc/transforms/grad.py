@@ -175,6 +175,14 @@ class Unconnected(GradNode):
         return self.of[-1].shape
 
     @property
+    def ndim(self) -> int:
+        return self.of[-1].ndim
+
+    @property
+    def size(self) -> int:
+        return self.of[-1].size
+
+    @property
     def dtype(self) -> DType:
         return gradient_dtype(self.of[-1].dtype)
 

@@ -257,7 +257,7 @@ def test_an_unconnected_gradient_runs_as_none(backend):
 )
 def test_using_an_unconnected_gradient_names_x(use):
     grad = Grad(Placeholder() * 2, Placeholder((2,), name="forgotten"))
-    assert grad.shape == (2,) and "forgotten" in repr(grad)
+    assert (grad.shape, grad.ndim, grad.size) == ((2,), 1, 2) and "forgotten" in repr(grad)
     with pytest.raises(graph.GraphError, match="forgotten"):
         use(grad)
 
@@ -289,6 +289,7 @@ def test_a_derivative_that_is_merely_zero_gives_zeros(backend):
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
+        (lambda x: Grad(graph.Sin, x), graph.DTypeError, "Call the function on nodes"),
         (lambda x: Grad(x, np.ones(2)), graph.DTypeError, "got a ndarray"),
         (lambda x: Grad(x, [x, 2.0]), graph.DTypeError, "got a float"),
         (lambda x: Grad(x, {"x": x}), graph.DTypeError, r"\.values\(\)"),
