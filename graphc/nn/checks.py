@@ -36,12 +36,11 @@ def shaped(who: object, x: NodeLike, *pattern: int | str | EllipsisType) -> Node
 def integers(who: object, x: NodeLike) -> Node:
     """`x` as a node of whole numbers."""
     node = as_node(x)
-    if node.dtype.kind not in "iu":
+    if node.dtype.kind not in "iu" and node.size:
         raise DTypeError(
-            f"{who} must be integers, but {label(node)} is {node.dtype}. "
-            'Give its Placeholder dtype="int64"'
+            f'{who} must be integers, but {label(node)} is {node.dtype}. Give it dtype="int64"'
         )
-    return node
+    return node if node.size else node.astype(np.int64)  # An empty list arrives as floats.
 
 
 def in_range(who: str, x: NodeLike, size: int) -> Node:

@@ -22,7 +22,7 @@ from graphc.storage.soundness import build
 from graphc.storage.vocabulary import WORDS
 from graphc.transforms.grad import GradNode, GradOp, Unconnected
 
-_RECORD = {"op": None, "inputs": [], "parameters": {}, "name": None, "of": None}
+_RECORD: dict[str, Any] = {"op": None, "inputs": [], "parameters": {}, "name": None, "of": None}
 _LAYOUT = {"shape": kinds.sizes, "dtype": kinds.dtype}
 _BATCH = kinds.optional(kinds.batch)
 

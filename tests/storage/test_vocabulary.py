@@ -21,8 +21,8 @@ def descendants(cls):
 
 
 def test_every_operation_has_a_word():
-    # The scheduler's own ops never appear in a user's graph.
-    layers = ("graphc.ir.", "graphc.ops.", "graphc.transforms.")
+    # The private ops of other layers never appear in a user's graph.
+    layers = tuple(f"graphc.{layer}." for layer in ("ir", "ops", "transforms", "nn", "onnx"))
     ours = {cls for cls in descendants(Op) if cls.__module__.startswith(layers)}
     final = {cls for cls in ours if ours.isdisjoint(cls.__subclasses__())}
     keys = {word.key for word in WORDS.values()}
