@@ -13,7 +13,7 @@ from graphc.ir import Array, Node, NodeLike, as_node
 from graphc.ops.axes import whole
 from graphc.ops.elementwise import Derivative, Elementwise, apply, define, like
 from graphc.ops.logic import Where
-from graphc.ops.powers import Sqrt
+from graphc.ops.powers import Sqrt, Square
 
 __all__ = [
     "Arccos",
@@ -75,10 +75,10 @@ define("log1p", "Log1p", lambda g, y, x: g / (1 + x))
 define("logaddexp", "LogAddExp", _share, lambda g, y, a, b: _share(g, y, b, a))
 define("sin", "Sin", lambda g, y, x: g * Cos(x))
 define("cos", "Cos", lambda g, y, x: -(g * Sin(x)))
-define("tan", "Tan", lambda g, y, x: g * (1 + y * y))
+define("tan", "Tan", lambda g, y, x: g * (1 + Square(y)))
 define("arcsin", "Arcsin", lambda g, y, x: g / Sqrt((1 - x) * (1 + x)))
 define("arccos", "Arccos", lambda g, y, x: -(g / Sqrt((1 - x) * (1 + x))))
-define("arctan", "Arctan", lambda g, y, x: g / (1 + x * x))
+define("arctan", "Arctan", lambda g, y, x: g / (1 + Square(x)))
 define(
     "arctan2",
     "Arctan2",
@@ -87,7 +87,7 @@ define(
 )
 define("sinh", "Sinh", lambda g, y, x: g * Cosh(x))
 define("cosh", "Cosh", lambda g, y, x: g * Sinh(x))
-define("tanh", "Tanh", lambda g, y, x: g * (1 - y * y))
+define("tanh", "Tanh", lambda g, y, x: g * (1 - Square(y)))
 _define_special(
     "erf",
     "Erf",

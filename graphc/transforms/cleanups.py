@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from typing import Any
 
 import numpy as np
 
@@ -205,6 +206,14 @@ def needless_cast(node: Node) -> Node | None:
         if narrow.kind in "bf" and np.can_cast(narrow, x.dtype):
             return cast(x.inputs[0], node.dtype)
     return None
+
+
+@on(CheckIndex)
+def repeated_check(node: Node) -> Node | None:
+    """Indices that have been checked are in range."""
+    op: Any = node.op
+    (x,) = node.inputs
+    return x if isinstance(x.op, CheckIndex) and x.op.size <= op.size else None
 
 
 @on(Reduce)

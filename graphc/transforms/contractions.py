@@ -20,7 +20,7 @@ from graphc.ops.primitives import (
     TransposeOp,
 )
 from graphc.transforms.forms import Readers, function, relabels
-from graphc.transforms.ordering import Order, node_cost, weight
+from graphc.transforms.ordering import NOMINAL_BATCH, Order, node_cost, weight
 from graphc.transforms.rewriting import Rewrites
 from graphc.transforms.terms import Term
 
@@ -30,6 +30,9 @@ CONTRACTIONS = Rewrites()
 _MOST_FACTORS = 6
 _MOST_OPENED = 100
 _MOST_DEPTH = 5
+
+_CAUTION = NOMINAL_BATCH // 8
+"""Work that does not shrink with the batch has to pay for itself within about 8 examples."""
 
 
 @CONTRACTIONS.on(Contract, Reduce)
@@ -50,14 +53,11 @@ def cheapest_order(node: Node, readers: Readers) -> Node | None:
 def _improved(terms: list[Term], readers: Readers) -> list[Term] | None:
     if len(terms[0].opened) > _MOST_OPENED:
         return None
-    current = None
     for node in dict.fromkeys(factor.node for term in terms for factor in term.factors):
         path = _path(node, readers)
         trial = _opened(terms, path) if path else None
-        if trial is not None:
-            current = _net_cost(terms, readers) if current is None else current
-            if _net_cost(trial, readers) < current:
-                return trial
+        if trial is not None and _net_cost(trial, readers) < _net_cost(terms, readers):
+            return trial
     return None
 
 
@@ -132,4 +132,6 @@ def _net_cost(terms: Sequence[Term], readers: Readers) -> int:
         if node not in factors and readers.only(node, dead):
             dead.add(node)
     additions = (len(terms) - 1) * weight(root)
-    return sum(Order(term).cost for term in terms) + additions - sum(map(node_cost, dead - {root}))
+    # `x @ (v @ w)` may beat `(x @ v) @ w` on a nominal batch, but is far slower on a small one.
+    spent = sum(order.cost + _CAUTION * order.overhead for order in map(Order, terms))
+    return spent + additions - sum(map(node_cost, dead - {root}))

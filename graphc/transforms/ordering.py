@@ -70,6 +70,19 @@ class Order:
             self._pair_greedily()
         self.cost = self._costs[self._whole]
 
+    @property
+    def overhead(self) -> int:
+        """The cost of the unbatched products in a batched term, which few examples cannot repay."""
+        if not any(_BATCH in labels for labels in self._labels):
+            return 0
+        total, pending = 0, [self._whole]
+        while pending:
+            if halves := self._halves.get(pending.pop()):
+                pending += halves
+                if not any(_BATCH in self._keeps(half) for half in halves):
+                    total += self._pair_cost(*halves)
+        return total
+
     def _search(self) -> None:
         for group in range(3, self._whole + 1):
             part = (group - 1) & group

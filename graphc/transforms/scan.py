@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -10,18 +9,19 @@ from graphc.errors import BatchError, DTypeError, GraphError, ShapeError
 from graphc.ir import (
     Constant,
     Node,
+    Output,
     Type,
     as_node,
     building,
     describe_batch,
     label,
-    outputs_of,
     promote,
     rebuild,
     topological,
     with_inputs,
 )
 from graphc.ops import Cast
+from graphc.ops.axes import whole
 from graphc.ops.primitives import BatchBroadcastOp, Iota, ScanOp
 from graphc.ops.scan import stand_in, stepping
 from graphc.transforms import scan_rules  # noqa: F401 (it registers the derivative)
@@ -71,7 +71,9 @@ def Scan(
         if not any(initial[number].batched for number in summed):
             break
     loop.drop_unread()
-    results = iter(outputs_of(loop.build(name)))
+    scan = loop.build(name)
+    # The name goes to the first result too, since that is a node which the user holds.
+    results = (Output(i)(scan, name=None if i else name) for i in range(len(scan.type.parts)))
     return _filled(init, results), _filled(y, results)
 
 
@@ -90,9 +92,9 @@ def _checked(result: Any, init: Any) -> Any:
 
 def _length(sequences: Sequence[Node], length: int | None) -> int:
     if length is not None:
-        if not hasattr(length, "__index__") or operator.index(length) < 0:
-            raise ShapeError(f"Scan's length must be a whole number, 0 or more, not {length!r:.60}")
-        length, known = operator.index(length), "the length given"
+        length, known = whole(length, "Scan's length"), "the length given"
+        if length < 0:
+            raise ShapeError(f"Scan's length must be 0 or more, not {length}")
     for x in sequences:
         if not x.shape:
             hint = ". The batch axis is not an axis of the example" if x.batched else ""
@@ -121,11 +123,11 @@ class _Older:
 def _close(loop: Loop, older: _Older) -> None:
     """Captures what is the same at every step, so that its gradient too is taken only once."""
     order = topological(loop.body.roots, older)
-    whole = {x for node in order if not node.op.elementwise for x in node.inputs}
+    cut = {x for node in order if not node.op.elementwise for x in node.inputs}
 
     # Elementwise chains are not cut, since the mask of a Where protects their gradients.
     def stays(node: Node) -> bool:
-        return isinstance(node, Constant) or (node.op.elementwise and node not in whole)
+        return isinstance(node, Constant) or (node.op.elementwise and node not in cut)
 
     loop.close(stays, older)
 

@@ -7,6 +7,7 @@ Cheap work stays inside, where it fuses and needs no memory.
 from __future__ import annotations
 
 from graphc.ir import Computation, Constant, Node, Output, building, rebuild, topological
+from graphc.ir.dtypes import FLOAT32, FLOAT64
 from graphc.ops.primitives import (
     BatchBroadcastOp,
     Contract,
@@ -47,9 +48,8 @@ def move_out_of_loops(computation: Computation) -> Computation:
     if not results:
         return computation
     # Index checks may have moved to the loops' inputs, and `normalize` keeps those that it sees.
-    return normalize(
-        computation.with_roots(redirected([*computation.roots, *results], replacements))
-    )
+    roots = redirected([*computation.roots, *results], replacements)
+    return normalize(computation.with_roots(roots))
 
 
 def _lightened(node: Node) -> tuple[Node, list[Node]]:
@@ -59,9 +59,8 @@ def _lightened(node: Node) -> tuple[Node, list[Node]]:
     loop.checks = [x for x in loop.body.nodes() if may_raise(x)]
     loop.close(stays=_is_free)
     streams = [x for x, stacked in loop.sequences.items() if not isinstance(stacked.op, Iota)]
-    budget = max(
-        _FEW_ELEMENTS // loop.length, _TIMES_STREAMED * sum(map(weight, streams + loop.ys))
-    )
+    streamed = sum(map(weight, streams + loop.ys))
+    budget = max(_FEW_ELEMENTS // loop.length, _TIMES_STREAMED * streamed)
     _hoist(loop, budget)
     return _sink(loop, budget, node.name)
 
@@ -103,10 +102,10 @@ def _sink(loop: Loop, budget: int, name: str | None) -> tuple[Node, list[Node]]:
         read = [x for node in sunk for x in node.inputs]
         at_hand = {*sunk, *read, *ys, *loop.sequences}
         # To stack a value only in order to add it up would cost more than it saves.
-        kept = [x for x, parts in sums.items() if not all(p.node in at_hand for p in parts)]
+        kept = {x for x, parts in sums.items() if not all(p.node in at_hand for p in parts)}
         if not kept:
             break
-        sums = {x: parts for x, parts in sums.items() if x not in set(kept)}
+        sums = {x: parts for x, parts in sums.items() if x not in kept}
 
     varying = dependents(loop.body.nodes(), loop.carries | loop.sequences)
     loop.carries = {x: initial for x, initial in carries.items() if x not in sums}
@@ -119,14 +118,16 @@ def _sink(loop: Loop, budget: int, name: str | None) -> tuple[Node, list[Node]]:
     behind = dict(zip(ys + increments, _for_all_steps(loop, ys + increments, stacked)))
     for x, parts in sums.items():
         terms = [Addend(Reduce("sum", (0,))(behind[y]), negated).signed() for y, negated in parts]
-        lasts[x] = expanded(total(terms + [carries[x]] * (uniform(carries[x]) != 0)), x.type)
+        if uniform(carries[x]) != 0:
+            terms.append(carries[x])
+        lasts[x] = expanded(total(terms), x.type)
     return scan, [lasts[x] for x in carries] + [behind[y] for y in ys]
 
 
 def _increments(loop: Loop, carry: Node, readers: Readers) -> list[Addend]:
     """What each step adds to a carry that nothing else reads; nothing, for any other carry."""
     new = loop.nexts[carry]
-    if carry.dtype.kind != "f" or not (readers.once(carry) and readers.once(new)):
+    if carry.dtype not in (FLOAT32, FLOAT64) or not (readers.once(carry) and readers.once(new)):
         return []
     parts = addends(new, readers)
     others = [part for part in parts if part.node is not carry or part.negated]

@@ -51,6 +51,7 @@ CASES = [
     ("known_mask", mask & True, ""),
     ("known_mask", mask | mask, ""),
     ("needless_cast", g.Cast(g.Cast(narrow, "float64"), "float32"), ""),
+    ("repeated_check", CheckIndex(5)(CheckIndex(4, False)(count)), "CheckIndex"),
     ("reduction_of_one", g.ReduceMax(column, 1), "Reshape"),
     ("batch_sum_at_source", g.BatchSum(g.Outer(count, count)), "Contract"),
     ("batch_sum_at_source", g.BatchSum(g.Outer(count, count).T), "Contract Transpose"),
@@ -73,6 +74,7 @@ CASES = [
 # What a careless rewrite would change.
 TRAPS = [
     x * 0,
+    CheckIndex(3)(CheckIndex(4)(count)),
     x - x,
     x / x,
     x + 0.0,

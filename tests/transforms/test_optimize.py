@@ -116,6 +116,14 @@ def test_a_chain_of_products_is_ordered_by_cost():
     assert max(node.size for node in everything(result)) == 40
 
 
+def test_weights_are_multiplied_together_only_if_few_examples_repay_it():
+    def unbatched_products(width):
+        nodes = everything(optimized(each(100) @ shared(100, 100) @ shared(100, width)))
+        return sum(isinstance(node.op, Contract) and not node.batched for node in nodes)
+
+    assert (unbatched_products(100), unbatched_products(1)) == (0, 1)
+
+
 def test_many_factors_are_ordered_too():
     letters = "abcdefghijk"
     spec = ",".join(letters[i : i + 2] for i in range(10)) + ",k->a"
@@ -210,6 +218,14 @@ def test_what_is_the_same_at_every_step_is_computed_once():
 
 def test_a_loop_that_only_passes_its_sequence_on_vanishes():
     assert words(optimized(g.Scan(lambda _, x: (None, x), None, cube)[1])) == ""
+
+
+def test_a_half_precision_sum_stays_in_its_loop():
+    def step(total, x):
+        return total + g.Outer(x, x), None
+
+    last, _ = g.Scan(step, np.zeros((3, 3), "float16"), each(4, 3, dtype="float16"))
+    assert loops(optimized(last))[0].carries == 1
 
 
 def test_a_very_long_loop_stacks_nothing():
