@@ -3,11 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from typing import Any, Protocol, TypeVar, overload
 
 from graphc.ir.node import Node, building
 
 
-def topological(roots: Iterable[Node], known: Container[Node] = frozenset()) -> list[Node]:
+class Vertex(Protocol):
+    """A node, or anything else that has inputs of its own kind."""
+
+    @property
+    def inputs(self) -> Sequence[Any]: ...
+
+
+V = TypeVar("V", bound=Vertex)
+
+
+@overload
+def topological(roots: Iterable[Node], known: Container[Node] = ...) -> list[Node]: ...
+@overload
+def topological(roots: Iterable[V], known: Container[V] = ...) -> list[V]: ...
+def topological(roots: Iterable[Any], known: Container[Any] = frozenset()) -> list[Any]:
     """The nodes that the roots need, each after its inputs, without entering those in `known`."""
     order: list[Node] = []
     seen: set[Node] = set()

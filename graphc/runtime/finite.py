@@ -258,7 +258,8 @@ def _any_element(node: Node, value: Array, blames: Sequence[Array]) -> Array:
 
 
 def _report(fault: _Fault, element: int, first_example: int) -> NonFiniteError:
-    node, owner = fault.node, fault.node.provenance.owner or fault.node
+    node = fault.node
+    owner = node if node.provenance.owner is None else node.provenance.owner
     position = np.unravel_index(element, fault.value.shape)
     example, *within = map(int, position)
     where = f" at {within}" if within and fault.value.shape[1:] == owner.shape else ""
@@ -269,16 +270,16 @@ def _report(fault: _Fault, element: int, first_example: int) -> NonFiniteError:
     if isinstance(node.op, Leaf):
         return NonFiniteError(f"{_title(owner)} already holds {value}{where}", owner.source)
 
-    message = f"{_title(owner)} made {value}{where}"
+    origin = owner.provenance.origin
+    who = _title(owner) if origin is None else f"The gradient of {_title(origin)}"
+    message = f"{who} made {value}{where}"
     if isinstance(node.op, Elementwise):
         operands = (np.broadcast_to(_aligned(x, node), fault.value.shape) for x in fault.operands)
         message += f", as {node.op.function}({', '.join(str(x[position]) for x in operands)})"
-    origin = owner.provenance.origin or node.provenance.origin
     if origin is not None:
-        message += f"\n  in the gradient of {_title(origin)}"
         while origin.provenance.origin is not None:
             origin = origin.provenance.origin
-        message += f"\n  which comes from {origin.source or 'an unknown line'}"
+        message += f"\n  it comes from {origin.source or 'an unknown line'}"
     return NonFiniteError(message, owner.source)
 
 

@@ -10,21 +10,26 @@ from pathlib import Path
 from typing import Any
 
 from graphc.errors import GraphError
-from graphc.ir import Node, Placeholder, Variable, topological
+from graphc.ir import Constant, Node, Placeholder, Variable, topological
 from graphc.runtime.text import Text
 from graphc.show.fetches import nodes_in
 from graphc.show.labels import is_gradient, type_text, value_text
 from graphc.show.names import printable
+from graphc.source import Source
+from graphc.transforms.forms import function
+from graphc.transforms.grad import GradNode
 
 _MOST_BOXES = 80
 _MOST_ARROWS = 4 * _MOST_BOXES
 _LONGEST_TEXT = 44
+_UNORDERED = ("add", "multiply", "maximum", "minimum", "equal", "not_equal")
 
 _HEADER = """digraph {
-  graph [fontname="Helvetica", fontsize=12, nodesep=0.25, ranksep=0.3, newrank=true];
-  node [fontname="Helvetica", fontsize=11, shape=box, style="filled,rounded", margin="0.1,0.04",
+  graph [fontname="Helvetica", fontsize=12, nodesep=0.25, ranksep=0.35, newrank=true];
+  node [fontname="Helvetica", fontsize=11, shape=box, style="filled,rounded", margin="0.1,0.05",
         height=0.3, color="#777777", fillcolor="#f4f4f4"];
-  edge [fontname="Helvetica", fontsize=9, color="#555555", arrowsize=0.6];"""
+  edge [fontname="Helvetica", fontsize=8, color="#555555", fontcolor="#555555", arrowsize=0.6,
+        labeldistance=1.5, labelangle=22];"""
 _GRADIENT_CLUSTER = """  subgraph cluster_gradient {
     graph [label="gradient", labeljust=l, style="filled,rounded", color="#fff4e8",
            fontcolor="#b35900"];
@@ -87,7 +92,7 @@ def _dot(roots: Sequence[Node]) -> str:
 
 def _is_number(node: Node) -> bool:
     """Whether the node is written inside the boxes that use it."""
-    return node.name is None and node.shape == () and value_text(node) is not None
+    return isinstance(node, Constant) and node.name is None and not node.shape
 
 
 def _fold(nodes: Sequence[Node], fetched: set[Node]) -> list[list[Node]]:
@@ -97,7 +102,7 @@ def _fold(nodes: Sequence[Node], fetched: set[Node]) -> list[list[Node]]:
     by_line: dict[Hashable, list[Node]] = {}
     for node in nodes:
         alone = node in fetched or isinstance(node, Placeholder | Variable)
-        line = ((node.provenance.origin or node).source, is_gradient(node))
+        line = (_forward_line(node), is_gradient(node))
         by_line.setdefault(id(node) if alone else line, []).append(node)
     boxes = list(by_line.values())
     if len(boxes) <= _MOST_BOXES:
@@ -106,6 +111,11 @@ def _fold(nodes: Sequence[Node], fetched: set[Node]) -> list[list[Node]]:
     middle = [node for box in boxes[kept:-kept] for node in box]
     halves = ([node for node in middle if is_gradient(node) == side] for side in (False, True))
     return [*boxes[:kept], *filter(None, halves), *boxes[-kept:]]
+
+
+def _forward_line(node: Node) -> Source | None:
+    origin = node.provenance.origin
+    return node.source if origin is None else origin.source
 
 
 def _attributes(box: Sequence[Node], fetched: set[Node]) -> str:
@@ -118,7 +128,9 @@ def _attributes(box: Sequence[Node], fetched: set[Node]) -> str:
     elif isinstance(node, Variable):
         style += ', color="#3f8f4f", fillcolor="#d9f0d9"'
     title = value_text(node) or node.op.name
-    if any(map(_is_number, node.inputs)):
+    if isinstance(node, GradNode) and title == "Grad" and node.of[-1].name:
+        title += f" by {node.of[-1].name}"
+    elif any(map(_is_number, node.inputs)):
         operands = (value_text(x) if _is_number(x) else "\N{MIDDLE DOT}" for x in node.inputs[:6])
         title += f"({', '.join(map(str, operands))})"
     if node.name is not None:
@@ -128,7 +140,7 @@ def _attributes(box: Sequence[Node], fetched: set[Node]) -> str:
 
 def _summary(box: Sequence[Node]) -> tuple[str, str]:
     """The title and the small print of a box of several nodes."""
-    source, *others = {(node.provenance.origin or node).source for node in box}
+    source, *others = {_forward_line(node) for node in box}
     if others or source is None:
         return f"{len(box):,} more nodes", "folded"
     return source.text or source.place, f"{len(box):,} nodes, {source.place}"
@@ -147,12 +159,15 @@ def _arrows(boxes: Sequence[Sequence[Node]]) -> list[str]:
     numbers = {node: number for number, box in enumerate(boxes) for node in box}
     arrows: dict[tuple[int, int], str] = {}
     for node, head in numbers.items():
-        for child in node.inputs:
+        drawn = {child for child in node.inputs if child in numbers}
+        ordered = len(drawn) > 1 and len(boxes[head]) == 1 and function(node) not in _UNORDERED
+        for position, child in enumerate(node.inputs, 1):
             tail = numbers.get(child, head)
             if tail != head:
                 saved = is_gradient(node) and not is_gradient(child)
-                arrows[tail, head] = ' [style=dashed, color="#aaaaaa"]' if saved else ""
-    lines = [f"  n{tail} -> n{head}{style};" for (tail, head), style in arrows.items()]
+                style = 'style=dashed, color="#aaaaaa"' if saved else "style=solid"
+                arrows[tail, head] = style + f", headlabel={position}" * ordered
+    lines = [f"  n{tail} -> n{head} [{style}];" for (tail, head), style in arrows.items()]
     if len(lines) > _MOST_ARROWS:
         # Graphviz takes minutes over a dense graph, and nobody could read it.
         note = f'  label="{len(lines) - _MOST_ARROWS:,} more arrows are not drawn";'

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from graphc.ir import Node
 from graphc.runtime.forms import Form, signature
+
+Fetches = TypeVar("Fetches")
 
 
 def nodes_in(fetches: Any) -> list[Node]:
@@ -14,7 +16,8 @@ def nodes_in(fetches: Any) -> list[Node]:
     return Form(signature(fetches)).outputs
 
 
-def with_nodes(fetches: Any, change: Callable[[list[Node]], Sequence[Node]]) -> Any:
+def with_nodes(fetches: Fetches, change: Callable[[list[Node]], Sequence[Node]]) -> Fetches:
     """The fetches in the same form, with their nodes changed. What runs as None becomes None."""
     form = Form(signature(fetches))
-    return form.rebuild(change(form.outputs))
+    changed: Fetches = form.rebuild(change(form.outputs))
+    return changed

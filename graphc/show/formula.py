@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import numpy as np
 
 from graphc.errors import GraphError
 from graphc.ir import Node, topological
 from graphc.ops.products import MatmulOp
 from graphc.runtime.text import Text
-from graphc.show.algebra import read
-from graphc.show.code import Code
+from graphc.show.algebra import Reader
+from graphc.show.code import call
+from graphc.show.entries import Entries, entries
 from graphc.show.labels import type_text
 from graphc.show.lines import Line, Lines
 from graphc.show.names import distinct_names, printable
@@ -26,46 +27,57 @@ def formula(node: Node) -> str:
     `logsumexp`, `relu`, `batch_sum` and `batch_mean`. Long shared parts become earlier lines. The
     algebra is that of real numbers: `x / x` is 1, although a run at 0 gives NaN.
     """
-    written = Formula(node)
-    printer = PythonPrinter(written.names)
-    return Text("\n".join([*written.notes(), *map(printer.line, written.lines)]))
+    return Formula.of(node).python()
 
 
 class Formula:
     """The lines of a node's formula, and the names of their symbols."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, root: Node, reader: Reader, parts: Entries | None = None) -> None:
+        """With `parts`, it is an array of the formulas of those."""
+        graph = topological([root])
+        terms = reader.read([root] if parts is None else list(parts.flat))
+        seen = [x for x in graph if x.inputs and x in reader.terms]
+        from_left = {reader.terms[x.inputs[1]] for x in seen if _multiplies_from_left(x)}
+        notation = Notation(graph, from_left, reader.algebra.weight)
+        codes = notation.write(terms)
+        if parts is not None:
+            nested = np.fromiter(codes, object).reshape(root.shape).tolist()
+            codes = [call("array", nested).with_ndim(root.ndim)]
+
+        written = (x for x in seen if reader.terms[x] in notation.codes)
+        wishes = {notation.codes[reader.terms[x]]: x.name for x in written if x.name}
+        lines = Lines(repeat=1, always=notation.named, wishes=wishes)
+        last = Line(None, lines.add(codes)[0])
+        self.lines = [line._replace(value=regrouped(line.value)) for line in (*lines.lines, last)]
+        self._used = set(topological(line.value for line in self.lines))
+        leaves = sorted(notation.symbols.items(), key=lambda item: item[1].serial)
+        self._leaves = {code: leaf for code, leaf in leaves if code in self._used}
+        self.names = distinct_names(list(self._leaves), self.lines)
+
+    @classmethod
+    def of(cls, node: Node) -> Formula:
+        """The formula of the whole, or that of the entries if it is no longer."""
         if not isinstance(node, Node):
             hint = ". Take them one at a time" if hasattr(node, "__len__") else ""
             raise GraphError(f"A formula is of one node, not of {node!r:.60}{hint}")
         root = node.expression if isinstance(node, Unconnected) else node
-        graph = topological([root])
-        reader = read(root, has_word)
-        from_left = {reader.terms[x.inputs[1]] for x in graph if _multiplies_from_left(x)}
-        notation = Notation(graph, from_left, reader.algebra.weight)
-        (code,) = notation.write([reader.typed(root)])
+        reader = Reader(has_word)
+        whole, parts = cls(root, reader), entries(root)
+        if parts is None:
+            return whole
+        return min(cls(root, reader, parts), whole, key=lambda formula: len(formula._used))
 
-        named = (x for x in graph if x.inputs and reader.terms[x] in notation.codes)
-        wishes = {notation.codes[reader.terms[x]]: x.name for x in named if x.name}
-        lines = Lines(repeat=1, always=notation.named, wishes=wishes)
-        (last,) = lines.add([code])
-        self.lines = [
-            line._replace(value=regrouped(line.value)) for line in (*lines.lines, Line(None, last))
-        ]
-        used = set(topological(line.value for line in self.lines))
-        leaves = sorted(notation.symbols.items(), key=lambda item: item[1].serial)
-        self.leaves: dict[Code, Node] = {code: leaf for code, leaf in leaves if code in used}
-        self.names = distinct_names(list(self.leaves), self.lines)
-
-    def notes(self) -> Iterator[str]:
-        """A comment for each leaf that does not go by a name that is its own alone."""
-        for code, leaf in self.leaves.items():
+    def python(self) -> str:
+        """The lines as Python, after a comment for each leaf that does not go by its own name."""
+        notes = []
+        for code, leaf in self._leaves.items():
             if self.names[code] != leaf.name:
                 name = "" if leaf.name is None else f" {leaf.name!r}"
                 place = f", from {leaf.source.place}" if leaf.source else ""
-                yield printable(
-                    f"# {self.names[code]}: {leaf.op.name}{name} {type_text(leaf)}{place}"
-                )
+                notes.append(f"# {self.names[code]}: {leaf.op.name}{name} {type_text(leaf)}{place}")
+        lines = map(PythonPrinter(self.names).line, self.lines)
+        return Text("\n".join([*map(printable, notes), *lines]))
 
 
 def _multiplies_from_left(node: Node) -> bool:

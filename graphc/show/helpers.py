@@ -22,7 +22,8 @@ _POLYGAMMA = """def polygamma(n, x):
     z = z + 20
     total += math.factorial(n - 1) / z**n if n else -np.log(z)
     total += math.factorial(n) / (2 * z ** (n + 1))
-    for k, bernoulli in zip(range(2, 14, 2), (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730)):
+    numbers = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730)
+    for k, bernoulli in zip(range(2, 14, 2), numbers):
         total += bernoulli * math.factorial(k + n - 1) / math.factorial(k) / z ** (k + n)
     cotangent = np.polynomial.Polynomial([0, np.pi])
     for _ in range(n):

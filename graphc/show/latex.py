@@ -65,7 +65,7 @@ _LONGEST_DISPLAY = 3000
 
 def latex(node: Node) -> str:
     """`formula(node)` as LaTeX, without dollar signs. Shared parts follow, after "where"."""
-    *earlier, last = _rows(Formula(node))
+    *earlier, last = _rows(Formula.of(node))
     return Text(last + r" \quad \text{where} \quad " * bool(earlier) + r", \quad ".join(earlier))
 
 
@@ -74,7 +74,7 @@ def _display(node: Node) -> str | None:
     if not node.inputs or not _is_small(node):
         return None
     try:
-        rows = _rows(Formula(node))
+        rows = _rows(Formula.of(node))
     except GraphError:
         return None
     body = r" \\ ".join(f"& {row}" for row in rows)
@@ -246,7 +246,7 @@ class _Printer:
                 return "I", _ATOM
             if name == "array":
                 return self._bare(first)
-        return rf"{self._function(name)}\left({self._items(arguments)}\right)", _POWER
+        return rf"{self._function(name)}\left({self._items(arguments)}\right)", _ATOM
 
     def _function(self, name: str) -> str:
         if name in _COMMANDS:

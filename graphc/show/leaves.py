@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
-
-import numpy as np
+from typing import Any
 
 from graphc.errors import BatchError, DTypeError, GraphError, ShapeError
 from graphc.ir import (
@@ -19,9 +17,7 @@ from graphc.ir import (
     rebuild,
     topological,
 )
-from graphc.show.fetches import nodes_in, with_nodes
-
-Fetches = TypeVar("Fetches")
+from graphc.show.fetches import Fetches, nodes_in, with_nodes
 
 
 def variables(fetches: Any) -> list[Variable]:
@@ -58,7 +54,7 @@ def _fitting(old: object, new: NodeLike) -> Node:
         new = new.value.item()
     if not isinstance(new, Node):
         constant = Constant(new, old.dtype)
-        new = Constant(np.asarray(constant.value).item()) if old.weak else constant
+        new = Constant(constant.value.item()) if old.weak and not constant.shape else constant
     what = f"Cannot replace {label(old)} with {label(new)}"
     if new.shape != old.shape:
         raise ShapeError(f"{what}: the shapes differ", old.source)

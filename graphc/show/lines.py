@@ -51,8 +51,7 @@ class Lines:
         last = set(roots)
         for code in order:
             inputs = [short[x] for x in code.inputs]
-            size = (code.kind in _OPERATIONS) + code.text.startswith("linalg.")
-            size += sum(sizes[x] for x in code.inputs)
+            size = _own_size(code) + sum(sizes[x] for x in code.inputs)
             if code.loop is not None:
                 self._add_loop(code, inputs, depth)
                 short[code], sizes[code] = code, 0
@@ -92,6 +91,13 @@ class Lines:
             self.lines.append(
                 Line(_packed(loop.carries), _packed(values[len(loop.ys) :]), depth + 1)
             )
+
+
+def _own_size(code: Code) -> int:
+    """`p[0]` is as short as a name, while an inverse is worth one sooner than a sum is."""
+    if code.kind == "index" and not any(x.inputs for x in code.inputs):
+        return 0
+    return (code.kind in _OPERATIONS) + code.is_a("call", "linalg.inv", "linalg.norm")
 
 
 def _packed(items: Sequence[Code]) -> Code:

@@ -19,6 +19,7 @@ from graphc.show.algebra.terms import (
     Number,
     is_contraction,
     is_whole,
+    magnitude,
     opened,
 )
 from graphc.show.code import Code, binary, call, code_of, index, make, real, transposed, unary
@@ -70,13 +71,15 @@ def number(value: Number) -> Code:
 def product(node: Node, code: Callable[[Node], Code], from_left: set[Node]) -> Item:
     """A Product, without the axes along which it only repeats. `code` gives that of an input."""
     term = opened(node)
-    coefficient, items, eyes = abs(term.coefficient), [], []
+    coefficient = magnitude(term.coefficient)
+    items: list[Item] = []
+    eyes: list[Item] = []
     for factor in sorted(term.factors, key=lambda factor: function(factor.base) == "exp"):
         base = code(factor.base)
         if count := _mean_of(factor, base, coefficient):
             base, coefficient = make("call", "mean", base.inputs, base.ndim), coefficient * count
         item = Item(
-            _raised(base, abs(factor.power)),
+            _raised(base, magnitude(factor.power)),
             factor.indices,
             factor.power < 0,
             factor.base in from_left,
@@ -131,7 +134,8 @@ def _multiplied(items: Sequence[Item], target: Sequence[Index]) -> Item:
 
 
 def _chain(codes: Iterable[Code]) -> Code | None:
-    factors = list(codes)
+    """A matrix product goes last, where it has to be in brackets and so is not misread."""
+    factors = sorted(codes, key=lambda code: code.is_a("real", "@"))
     return functools.reduce(lambda a, b: real(a, "*", b), factors) if factors else None
 
 
@@ -223,7 +227,7 @@ def _summed(inside: list[Item], needed: set[Index]) -> Item:
     matrices = [group for group in groups if len(group.indices) == 2]
     if len(groups) == len(every) == 3 and len(vectors) == 1 and len(matrices) == 2:
         return _weighted_product(matrices[0], vectors[0], matrices[1])
-    if len(groups) == 2 and (result := _matrix_product(*groups, needed)):
+    if len(groups) == 2 and (result := _matrix_product(groups[0], groups[1], needed)):
         return result
     kept = tuple(i for i in every if i in needed)
     largest = max(groups, key=lambda group: len(group.indices)).indices
@@ -257,6 +261,8 @@ def _matrix_product(a: Item, b: Item, needed: set[Index]) -> Item | None:
             continue
         wanted = (*stack, *rows, inner), (*stack, inner, *columns)
         turns = (left.indices != wanted[0]) + (right.indices != wanted[1])
+        if any(len(x.indices) > 2 and x.indices != axes for x, axes in zip((left, right), wanted)):
+            continue  # An einsum reads better than a transpose of many axes.
         if not rows and not columns:
             turns += left.from_left
         if len(columns) > len(rows) and not (right.from_left and not turns):

@@ -11,8 +11,8 @@ from graphc.show.fetches import nodes_in
 def to_networkx(fetches: Any) -> Any:
     """A `networkx.MultiDiGraph` whose nodes are the graph's own, with edges from input to user.
 
-    Nodes have the attributes `op` (its name), `shape`, `dtype`, `batched` and `name`. An edge's key,
-    and its attribute `position`, tell which input it is.
+    Nodes have the attributes `op` (its name), `shape`, `dtype`, `batched` and `name`. An edge's
+    key, and its attribute `position`, tell which input it is.
     """
     import networkx
 

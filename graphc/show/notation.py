@@ -11,11 +11,11 @@ from graphc.ir import Batch, Constant, Leaf, Node, Shape, topological
 from graphc.ops.activations import LogSoftmaxOp, ReLUOp, SoftmaxOp
 from graphc.ops.arithmetic import ClipOp
 from graphc.ops.cumulative import CumSumOp
-from graphc.ops.gather import TakeOp
+from graphc.ops.gather import OneHotOp, TakeOp
 from graphc.ops.indexing import IndexOp
 from graphc.ops.linalg import InverseOp
 from graphc.ops.matrices import TriangleOp
-from graphc.ops.primitives import AxisToBatchOp, BatchIndexOp, BatchToAxisOp, PadOp, ScanOp
+from graphc.ops.primitives import AxisToBatchOp, BatchIndexOp, BatchToAxisOp
 from graphc.ops.random import Distribution
 from graphc.ops.reductions import Reduction
 from graphc.ops.statistics import ArgExtreme, NormOp, VarianceOp
@@ -28,10 +28,9 @@ from graphc.show.algebra.terms import (
     Product,
     Same,
     Total,
-    monomial,
     number_in,
 )
-from graphc.show.code import Code, call, code_of, index, one_or_all, real, symbol, unary
+from graphc.show.code import Code, call, code_of, index, one_or_all, real, symbol
 from graphc.show.names import identifier
 from graphc.show.spelling import (
     ALL,
@@ -87,20 +86,12 @@ class Notation(Speller):
         if isinstance(op, Product):
             item = matrices.product(node, self.codes.__getitem__, self._from_left)
             return item.code.with_ndim(len(item.shape)), item.shape
-        if isinstance(op, Total) and (stacked := self._stacked(node)):
-            return stacked, node.shape
         if isinstance(op, Total) or (op.elementwise and node.inputs):
             codes, shapes = zip(
                 *(self._loose.get(x) or (self.codes[x], x.shape) for x in self._in_order(node))
             )
             code = _total(codes) if isinstance(op, Total) else self._spelled(node, codes)
             return code, np.broadcast_shapes(*shapes)
-        if isinstance(op, ScanOp):
-            # Two Scans may share a body, but each needs symbols of its own.
-            for inner in op.body.nodes():
-                if not isinstance(inner, Constant):
-                    self.codes.pop(inner, None)
-                    self._loose.pop(inner, None)
         code = self._spelled(node, [self.codes[x] for x in node.inputs])
         return code if code.loop else code.with_ndim(node.ndim), node.shape
 
@@ -154,28 +145,6 @@ class Notation(Speller):
         code = call("batch_sum", one, batch=None if batch is True else batch)
         self.named[code] = "n" if batch is True else f"n_{batch}"
         return code
-
-    def _stacked(self, total: Node) -> Code | None:
-        """A vector whose elements were each padded into place, as the gradient of `p[0] * p[1]`."""
-        elements: dict[int, Code] = {}
-        for x in total.inputs:
-            term = monomial(x)
-            pad = term.factors[0] if len(term.factors) == 1 and abs(term.coefficient) == 1 else None
-            if (
-                pad is None
-                or not isinstance(op := pad.base.op, PadOp)
-                or op.value
-                or pad.power != 1
-            ):
-                return None
-            (piece,) = pad.base.inputs
-            if piece.shape != (1,) or pad.indices != term.output or self._loose[piece][1] != ():
-                return None
-            code = self._loose[piece][0]
-            elements[op.widths[0][0]] = code if term.coefficient > 0 else unary("-", code)
-        if not len(elements) == len(total.inputs) > total.size // 2:
-            return None
-        return call("stack", [elements.get(i, 0) for i in range(total.size)]).with_ndim(1)
 
 
 def _total(terms: Sequence[Code]) -> Code:
@@ -285,3 +254,8 @@ def _index(op: IndexOp, node: Node, operands: Sequence[Code], speller: Speller) 
 @spell.register
 def _take(op: TakeOp, node: Node, operands: Sequence[Code], speller: Speller) -> Code:
     return index(operands[0], [*[ALL] * op.axis, operands[1]])
+
+
+@spell.register
+def _one_hot(op: OneHotOp, node: Node, operands: Sequence[Code], speller: Speller) -> Code:
+    return index(call("eye", op.depth, dtype=None if op.dtype.kind == "f" else op.dtype), operands)

@@ -25,6 +25,8 @@ class PythonPrinter:
         if line.target is None:
             return indent + value
         target = self.text(line.target)
+        if line.target.kind == "tuple":
+            target, value = self._items(line.target.inputs), self._items(line.value.inputs)
         return (
             f"{indent}for {target} in {value}:" if line.is_loop else f"{indent}{target} = {value}"
         )

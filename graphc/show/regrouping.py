@@ -10,7 +10,11 @@ _REDUCTIONS = ("sum", "mean", "max", "min", "var", "std", "logsumexp", "linalg.n
 
 def regrouped(code: Code) -> Code:
     """The same value. A line is short, so recursion is safe here."""
-    code = code.with_inputs(map(regrouped, code.inputs))
+    return _without_casts(_regrouped(code))
+
+
+def _regrouped(code: Code) -> Code:
+    code = code.with_inputs(map(_regrouped, code.inputs))
     if code.kind == "real":
         return _joined(code.inputs[0], code.text, code.inputs[1])
     if code.is_a("unary", "-"):
@@ -32,10 +36,19 @@ def _joined(a: Code, sign: str, b: Code) -> Code:
         return real(b, "+", a)
     if sign == "@" and (solved := _solved(a, b)):
         return solved
-    # NumPy converts an integer or a bool by itself, where it meets a float.
-    if _is_cast(a) and _is_float(b):
-        return real(a.inputs[0], sign, b)
-    return real(a, sign, b.inputs[0] if _is_cast(b) and _is_float(a) else b)
+    return real(a, sign, b)
+
+
+def _without_casts(code: Code) -> Code:
+    """NumPy converts an integer or a bool by itself, where it meets a float."""
+    inputs = [_without_casts(x) for x in code.inputs]
+    if code.kind == "real":
+        a, b = inputs
+        if _is_cast(a) and _is_float(b):
+            inputs[0] = a.inputs[0]
+        elif _is_cast(b) and _is_float(a):
+            inputs[1] = b.inputs[0]
+    return code.with_inputs(inputs)
 
 
 def _is_cast(code: Code) -> bool:
@@ -83,12 +96,9 @@ def _negated(code: Code) -> Code | None:
 
 def _signed(code: Code) -> Code:
     """`-(a * b)` is `-a * b`, and `-(a + b)` is `-a - b`."""
-    if code.is_a("real", "+") and _is_float(code.inputs[0]):
+    if code.is_a("real", "+"):
         return real(_signed(code.inputs[0]), "-", code.inputs[1])
-    if (
-        code.is_a("real", "*", "/", "@")
-        and _is_float(code.inputs[0]) | code.inputs[0].text.isdigit()
-    ):
+    if code.is_a("real", "*", "/", "@"):
         return code.with_inputs([_signed(code.inputs[0]), code.inputs[1]])
     return unary("-", code)
 
@@ -116,6 +126,13 @@ def _transposes(code: Code) -> int:
 def _kept_axis(code: Code) -> Code:
     """`sum(x, axis=1)[:, None]` is `sum(x, axis=1, keepdims=True)`."""
     reduced, *items = code.inputs
+    if reduced.is_a("real", "*", "/") and not all(x.ndim for x in reduced.inputs):
+        parts = (_kept_axis(code.with_inputs([x, *items])) if x.ndim else x for x in reduced.inputs)
+        pushed = reduced.with_inputs(parts)
+        is_kept = any(
+            x.kind == "call" and x.ndim == code.ndim > reduced.ndim for x in pushed.inputs
+        )
+        return pushed.with_ndim(code.ndim) if is_kept else code
     if not reduced.is_a("call", *_REDUCTIONS) or not reduced.inputs[-1].is_a("keyword", "axis"):
         return code
     axis = reduced.inputs[-1].inputs[0].text

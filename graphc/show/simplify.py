@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from graphc.ir import Constant, Node, rebuild, with_inputs
 from graphc.ops.primitives import BroadcastOp, Elementwise, ReshapeOp, SliceOp, TransposeOp
-from graphc.show.fetches import with_nodes
+from graphc.show.fetches import Fetches, with_nodes
 from graphc.transforms import cleanups, view_cleanups
 from graphc.transforms.folding import folded
 from graphc.transforms.forms import function, uniform
 from graphc.transforms.grad import GradOp
 from graphc.transforms.identity import constant_key, node_key, same_bits
 from graphc.transforms.rewriting import Rewrite, Rewrites
-
-Fetches = TypeVar("Fetches")
 
 SIMPLIFICATIONS = Rewrites()
 on = SIMPLIFICATIONS.on
@@ -28,10 +26,7 @@ def simplify(fetches: Fetches) -> Fetches:
     Values, dtypes and derivatives stay as they are, and so does every NaN: `x * 0` is not 0.
     Only the sign of a zero may change.
     """
-    result: Fetches = with_nodes(
-        fetches, lambda nodes: _merged(SIMPLIFICATIONS.apply(_merged(nodes)))
-    )
-    return result
+    return with_nodes(fetches, lambda nodes: _merged(SIMPLIFICATIONS.apply(_merged(nodes))))
 
 
 def _merged(roots: Sequence[Node]) -> list[Node]:

@@ -299,6 +299,12 @@ def _scan(op: ScanOp, node: Node, operands: Sequence[Code], speller: Speller) ->
         index(whole, [*[ALL] * speller.lead(x), counter]).with_ndim(x.ndim)
         for whole, x in zip(sequences, op.body.inputs[op.carries :])
     ]
+    # Two Scans may share a body, but each has symbols of its own.
+    varying = set(op.body.inputs)
+    for inner in op.body.nodes():
+        if not varying.isdisjoint(inner.inputs):
+            varying.add(inner)
+            speller.codes.pop(inner, None)
     speller.codes.update(zip(op.body.inputs, (*carries, *steps, *captures)))
     outputs = speller.write([*op.body.outputs, *op.body.checks])
     nexts, ys = outputs[: op.carries], outputs[op.carries :]

@@ -18,7 +18,6 @@ from graphc.ops.primitives import (
     BatchToAxisOp,
     Elementwise,
     Reduce,
-    ScanOp,
     ScatterOp,
 )
 from graphc.runtime.forms import Form, signature
@@ -177,10 +176,6 @@ class _WholeBatches(Speller):
                 return index(code, [0] * op.over_batch)
             case SolveOp():
                 return self._solve(op, node, *operands)
-            case ScanOp():
-                # Two Scans may share a body, but each needs symbols of its own.
-                for inner in op.body.nodes():
-                    self.codes.pop(inner, None)
         return None
 
     def _reduce(self, op: Reduce, node: Node, code: Code) -> Code:

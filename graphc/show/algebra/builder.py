@@ -26,17 +26,24 @@ from graphc.transforms.rewriting import Rewrites
 WIDEST = 16
 """Sums and products are not merged beyond this many operands, so that each rewrite is quick."""
 
+_MOST_SEARCHED = 4000
+"""Nobody reads a formula of more terms closely, so it is not worth a search."""
+
 _DEEPEST = 48
 _HEAVIEST_FUNCTION = 3
 
 
 class Algebra:
-    """Equal terms are one node. Rewrites get a node and the algebra, and build with it in turn."""
+    """Equal terms are one node. Rewrites get a node and the algebra, and build with it in turn.
 
-    def __init__(self, rewrites: Rewrites) -> None:
+    It starts with the `thorough` rewrites, and goes on with the `quick` ones in a large graph.
+    """
+
+    def __init__(self, thorough: Rewrites, quick: Rewrites) -> None:
         self.shared: set[Node] = set()
         """Terms that the graph uses more than once, and that are better left whole."""
-        self._rewrites = rewrites
+        self._thorough = thorough
+        self._quick = quick
         self._made: dict[Hashable, Node] = {}
         self._weights: dict[Node, int] = {}
         self._depth = 0
@@ -55,9 +62,10 @@ class Algebra:
     def _rewritten(self, node: Node) -> Node:
         if self._depth == _DEEPEST:
             return node
+        rewrites = self._thorough if len(self._made) < _MOST_SEARCHED else self._quick
         self._depth += 1
         try:
-            result = self._rewrites.first(node, self)
+            result = rewrites.first(node, self)
         except ArithmeticError:  # A number would overflow, or be divided by 0.
             result = None
         self._depth -= 1
@@ -69,7 +77,7 @@ class Algebra:
 
     def product(self, term: Monomial) -> Node:
         """The node of a monomial. Its factors and labels get a standard order."""
-        labels: dict[Index, int] = {index: label for label, index in enumerate(term.output)}
+        labels: dict[Index | None, int] = {i: label for label, i in enumerate(term.output)}
         summed = [index for index in term.summed if index.size != 1]
         factors = sorted(
             term.factors,
@@ -79,9 +87,9 @@ class Algebra:
             labels.setdefault(index, len(labels))
         op = Product(
             term.coefficient,
-            tuple(tuple(index and labels.get(index) for index in f.indices) for f in factors),
+            tuple(tuple(labels.get(index) for index in f.indices) for f in factors),
             tuple(factor.power for factor in factors),
-            tuple(index.size for index in labels)[len(term.output) :],
+            tuple(index.size for index in labels if index)[len(term.output) :],
         )
         bases = [factor.base for factor in factors]
         # Integers and bools are cast before any arithmetic, so here they are only rearranged.

@@ -158,7 +158,7 @@ def repeated_choice(node: Node, algebra: Algebra) -> Node | None:
 
 @on("where")
 def like_branches(node: Node, algebra: Algebra) -> Node | None:
-    """`where(c, 2 * x, x)` is `where(c, 2, 1) * x`; and `eye` and `1 / n` come out from beside 0."""
+    """`where(c, 2 * x, x)` is `where(c, 2, 1) * x`. Beside 0, `eye` and `1 / n` come out."""
     if node.dtype.kind != "f":
         return None
     output = fresh(node.shape)
@@ -188,6 +188,8 @@ def _indicated(factor: Factor) -> Node | None:
 def repeated_mask(node: Node, algebra: Algebra) -> Node | None:
     """`(x > 0) ** 2` is `x > 0`."""
     term = opened(node)
+    if all(_indicated(factor) is None for factor in term.factors):
+        return None
     factors = (f if _indicated(f) is None else f._replace(power=ONE) for f in term.factors)
     return algebra.product(term.with_factors(factors))
 

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from graphc.ir import Node
 from graphc.ops.activations import LogSoftmaxOp, SoftmaxOp
 from graphc.ops.cumulative import CumSumOp
-from graphc.ops.gather import TakeOp
+from graphc.ops.gather import OneHotOp, TakeOp
 from graphc.ops.indexing import IndexOp
 from graphc.ops.linalg import InverseOp
 from graphc.ops.matrices import TriangleOp
@@ -69,6 +69,19 @@ def inverse_functions(node: Node, algebra: Algebra) -> Node | None:
         return x.inputs[0]
     if function(node) == "exp" and isinstance(x.op, LogSoftmaxOp):
         return algebra.make(SoftmaxOp(x.op.axes), x.inputs, x.type)
+    return None
+
+
+@on(Product)
+def sum_of_one_hot(node: Node, algebra: Algebra) -> Node | None:
+    """`sum(eye(n)[label])` is 1."""
+    term = opened(node)
+    for row in (f for f in term.factors if isinstance(f.base.op, OneHotOp) and f.power > 0):
+        rest, last = term.without(row), row.indices[-1]
+        if last in term.summed and sum(f.indices.count(last) for f in term.factors) == 1:
+            return algebra.product(
+                rest._replace(summed=tuple(i for i in term.summed if i is not last))
+            )
     return None
 
 

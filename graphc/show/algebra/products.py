@@ -48,6 +48,8 @@ def zero_product(node: Node, algebra: Algebra) -> Node | None:
 @on(Product)
 def nested_products(node: Node, algebra: Algebra) -> Node | None:
     """`(2 * a) * (3 * b)` is `6 * a * b`. But `(x ** 2) ** 0.5` is not `x`."""
+    if not any(isinstance(x.op, Product) for x in node.inputs):
+        return None
     outer = opened(node)
     coefficient, factors = outer.coefficient, []
     room = WIDEST - len(outer.factors)
@@ -69,6 +71,8 @@ def nested_products(node: Node, algebra: Algebra) -> Node | None:
 def like_factors(node: Node, algebra: Algebra) -> Node | None:
     """`x * x` is `x ** 2`, and `x / x` is 1."""
     term = opened(node)
+    if len({factor.place for factor in term.factors if factor.power}) == len(term.factors):
+        return None
     merged: dict[Hashable, Factor] = {}
     for factor in term.factors:
         before = merged[factor.place].power if factor.place in merged else 0

@@ -12,12 +12,11 @@ from functools import singledispatch
 import numpy as np
 
 from graphc.ir import Computation, Constant, Leaf, Node, Op, Provenance, Type, building, topological
-from graphc.ir.dtypes import BOOL
+from graphc.ir.dtypes import BOOL, FLOAT64
 from graphc.ops.activations import ReLUOp
 from graphc.ops.arithmetic import ClipOp
-from graphc.ops.axes import replaced
-from graphc.ops.creation import positions
 from graphc.ops.elementwise import cast
+from graphc.ops.gather import OneHotOp
 from graphc.ops.indexing import IndexOp
 from graphc.ops.linalg import InverseOp, SolveOp
 from graphc.ops.primitives import (
@@ -25,10 +24,12 @@ from graphc.ops.primitives import (
     BatchIndexOp,
     BatchSizeOp,
     BroadcastOp,
+    CheckIndex,
     Contract,
     DiagonalOp,
     Elementwise,
     Reduce,
+    ReshapeOp,
     ScanOp,
     ScatterOp,
     TransposeOp,
@@ -36,6 +37,7 @@ from graphc.ops.primitives import (
 from graphc.ops.reductions import Extreme, ReduceMeanOp, ReduceSumOp, Reduction
 from graphc.ops.reshape import reshape
 from graphc.ops.statistics import NormOp, StdOp
+from graphc.ops.views import transpose
 from graphc.show.algebra.builder import Algebra, along, batch_among
 from graphc.show.algebra.conditions import CONDITIONS
 from graphc.show.algebra.functions import FUNCTIONS
@@ -59,9 +61,6 @@ from graphc.transforms.rewriting import Rewrites
 BASIC = Rewrites(PRODUCTS, SUMS, FUNCTIONS, CONDITIONS)
 REWRITES = Rewrites(BASIC, SEARCHES)
 
-_MOST_SEARCHED = 2000
-"""Nobody reads the formula of a larger graph closely, so it is not worth a search."""
-
 _SIGNS = {"add": (1, 1), "subtract": (1, -1), "negative": (-1,)}
 _POWERS = {"multiply": (1, 1), "divide": (1, -1), "square": (2,), "sqrt": (0.5,)}
 
@@ -69,8 +68,8 @@ _POWERS = {"multiply": (1, 1), "divide": (1, -1), "square": (2,), "sqrt": (0.5,)
 class Reader:
     """Maps nodes to terms. Ops for which `has_word` holds are kept whole."""
 
-    def __init__(self, algebra: Algebra, has_word: Callable[[Node], bool]) -> None:
-        self.algebra = algebra
+    def __init__(self, has_word: Callable[[Node], bool]) -> None:
+        self.algebra = Algebra(REWRITES, BASIC)
         self.terms: dict[Node, Node] = {}
         self._has_word = has_word
 
@@ -116,14 +115,6 @@ class Reader:
         follows = node.batched and any(x.batched for x in node.inputs) and not node.type.parts
         batch = batch_among(inputs) if follows and not hasattr(node.op, "batch") else node.batch
         return self.algebra.make(node.op, inputs, node.type._replace(batch=batch))
-
-
-def read(root: Node, has_word: Callable[[Node], bool]) -> Reader:
-    """A reader that has read `root`."""
-    small = len(topological([root])) <= _MOST_SEARCHED
-    reader = Reader(Algebra(REWRITES if small else BASIC), has_word)
-    reader.read([root])
-    return reader
 
 
 @singledispatch
@@ -200,8 +191,8 @@ def _is_guard(node: Node) -> bool:
         return False
     if function(node) == "isnan":
         return isinstance(origin.op, Extreme)
-    singular = isinstance(origin.op, NormOp | StdOp) or function(origin) in ("power", "logaddexp")
-    return singular and function(node) == "equal"
+    singular = isinstance(origin.op, NormOp | StdOp) or function(origin) == "power"
+    return function(node) == "equal" and (singular or function(node.inputs[0]) == "logaddexp")
 
 
 def _is_kink(condition: Node) -> bool:
@@ -312,12 +303,17 @@ def _solve(op: SolveOp, node: Node, reader: Reader) -> Node:
 @_read.register
 def _scatter(op: ScatterOp, node: Node, reader: Reader) -> Node:
     """As a sum over one-hot rows, for which NumPy has words."""
-    indices, values = (
-        reshape(x, replaced(x.shape, op.axis, 1, x.shape[op.axis])) for x in node.inputs
+    indices, values = node.inputs
+    if isinstance(indices.op, ReshapeOp) and isinstance(indices.inputs[0].op, CheckIndex):
+        given = indices.inputs[0].inputs[0]
+        rows = reshape(OneHotOp(op.size, FLOAT64)(given), (*indices.shape, op.size))
+    else:
+        rows = OneHotOp(op.size, FLOAT64)(indices)
+    total = ReduceSumOp((op.axis,), op.over_batch)(rows * values[..., None])
+    last = values.ndim - 1
+    return reader.through(
+        cast(transpose(total, (*range(op.axis), last, *range(op.axis, last))), node.dtype)
     )
-    rows = positions(replaced(values.shape, op.axis, op.size), op.axis)
-    total = ReduceSumOp((op.axis + 1,), op.over_batch)((rows == indices) * values)
-    return reader.through(cast(total, node.dtype))
 
 
 @_read.register

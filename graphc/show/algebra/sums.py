@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Iterator, Sequence
 
 from graphc.ir import Node
@@ -19,6 +20,8 @@ from graphc.show.algebra.terms import (
     Total,
     fresh,
     is_contraction,
+    is_whole,
+    magnitude,
     monomial,
     opened,
     terms_of,
@@ -78,7 +81,7 @@ def nested_sums(node: Node, algebra: Algebra) -> Node | None:
 def common_number(node: Node, algebra: Algebra) -> Node | None:
     """`2 * a - 2 * b` is `2 * (a - b)`, and `-a - b` is `-(a + b)`."""
     terms = terms_of(node)
-    sizes = {abs(term.coefficient) for term in terms}
+    sizes = {magnitude(term.coefficient) for term in terms}
     unit = sizes.pop() if len(sizes) == 1 else ONE
     if all(term.coefficient < 0 for term in terms):
         unit = -unit
@@ -145,6 +148,23 @@ def cancelling_factors(node: Node, algebra: Algebra) -> Node | None:
     return None
 
 
+@SEARCHES.on(Product)
+def conjugate_factors(node: Node, algebra: Algebra) -> Node | None:
+    """`(1 - x) * (1 + x)` is `1 - x ** 2`."""
+    term = opened(node)
+    sums = [f for f in term.factors if isinstance(f.base.op, Total) and len(f.base.inputs) == 2]
+    for a, b in itertools.combinations(sums, 2):
+        if a.indices != b.indices or a.power != b.power or not is_whole(a.power):
+            continue
+        axes = fresh(a.base.shape)
+        if {x.kind for x in terms_of(a.base, axes)} == {x.kind for x in terms_of(b.base, axes)}:
+            pairs = itertools.product(a.base.inputs, b.base.inputs)
+            total = algebra.real(Total(), [algebra.multiply(*pair) for pair in pairs], a.base.shape)
+            factors = [*term.without(a, b).factors, a._replace(base=total)]
+            return _if_shorter(algebra.product(term.with_factors(factors)), node, algebra)
+    return None
+
+
 def _if_shorter(new: Node, old: Node, algebra: Algebra, slack: int = 0) -> Node | None:
     return new if new is not old and algebra.weight(new) < algebra.weight(old) + slack else None
 
@@ -193,7 +213,8 @@ def _ways_to_split(term: Monomial) -> Iterator[tuple[Monomial, Factor]]:
     for factor in term.factors:
         if factor.is_scalar or not diagonal:
             yield term, factor
-        if is_contraction(factor.base) and factor.power == 1 and not diagonal:
+        main = all(other.is_scalar for other in term.without(factor).factors)
+        if is_contraction(factor.base) and factor.power == 1 and main:
             inner = opened(factor.base, factor.indices)
             factors = [*term.without(factor).factors, *inner.factors]
             form = Monomial(term.coefficient, factors, term.output, inner.summed)

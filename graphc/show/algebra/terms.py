@@ -37,6 +37,8 @@ def tidy(value: Number | int) -> Number:
 
 def times(a: Number, b: Number, power: int = 1) -> Number:
     """`a * b ** power`. Raises ArithmeticError if a float cannot hold it."""
+    if b == 1:
+        return a
     product = a * (b**power if abs(power) < 64 else float(b) ** power)
     if a and b and not float(product):
         raise FloatingPointError
@@ -47,7 +49,7 @@ def times(a: Number, b: Number, power: int = 1) -> Number:
 class Product(Op):
     """A number times powers of the inputs, summed over the labels that the result does not have.
 
-    The result's axes have the first labels, in order. None labels an axis of size 1 that is dropped.
+    The result's axes have the first labels, in order. None labels a dropped axis of size 1.
     """
 
     coefficient: Number
@@ -192,6 +194,11 @@ def terms_of(node: Node, output: Indices | None = None) -> list[Monomial]:
 def is_contraction(node: Node) -> bool:
     """Whether the node is a product that sums over some index."""
     return isinstance(node.op, Product) and bool(node.op.summed)
+
+
+def magnitude(number: Number) -> Number:
+    """The absolute value."""
+    return -number if number < 0 else number
 
 
 def is_whole(number: Number) -> bool:
