@@ -1,0 +1,175 @@
+"""A plan, ready to run on a GPU."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import statistics
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.backends.base import Executable
+from graphc.backends.cupy import device
+from graphc.backends.cupy.binding import Binding
+from graphc.backends.cupy.blas import Gemm
+from graphc.backends.cupy.code import Code
+from graphc.backends.cupy.kernels import translation_unit
+from graphc.backends.cupy.layout import Catalogue, Layout
+from graphc.backends.cupy.stretch import Bases
+from graphc.errors import BackendError, FeedError
+from graphc.ir import Array, Batch, Computation, label
+from graphc.schedule import reports
+from graphc.schedule.plan import Machine, Step
+from graphc.schedule.planner import schedule
+
+# The scheduler's vectors, caches and threads are a CPU's. Here they decide nothing.
+_MACHINE = Machine(vector_bytes=64, threads=1, l1_bytes=1 << 15, l2_bytes=1 << 20, is_dense=True)
+
+_MOST_BINDINGS = 8
+_SHOWN_EXAMPLES = 256
+_PROFILED_RUNS = 5
+_PER_THREAD_STREAM = 2
+
+
+class CupyExecutable(Executable):
+    """Its kernels are compiled by the first run that needs them."""
+
+    def __init__(self, computation: Computation) -> None:
+        self._cupy = device.library()
+        self._leaves = computation.inputs
+        self.plan = schedule(computation, _MACHINE)
+        self.catalogue = Catalogue(self.plan)
+        saved = (buffer for buffer in self.plan.buffers if buffer.role == "saved")
+        self.bytes_per_example = sum(buffer.example_bytes for buffer in saved)
+        self._code = Code()
+        self._constants: dict[int, Array] = {}
+        self._bindings: dict[tuple[Any, ...], Binding] = {}
+        self._last_sizes = (_SHOWN_EXAMPLES,) * len(self.catalogue.batches)
+        self._fed = [(x.shape, x.dtype, x.batch) for x in self.plan.inputs]
+
+    def run(self, inputs: Sequence[Array], sizes: Mapping[Batch, int]) -> list[Array]:
+        on_device = self._check_devices(inputs)
+        return self._bound(sizes, Binding.run, inputs, on_device)
+
+    def shortcut(self, *inputs: Any) -> tuple[Array, ...] | None:  # type: ignore[override]
+        """Serves feeds that are on the current device, and need no converting."""
+        kind, sizes, number = self._cupy.ndarray, {}, None
+        for array, (shape, dtype, batch) in zip(inputs, self._fed):
+            if type(array) is kind:
+                number = array.data.device_id if number is None else number
+                if array.data.device_id != number:
+                    return None
+            elif type(array) is not np.ndarray:
+                return None
+            if batch is not None and array.ndim:
+                shape = (sizes.setdefault(batch, len(array)), *shape)
+            is_whole = array.shape == shape and (batch is None or array.ndim)
+            if not (is_whole and array.dtype == dtype and array.flags.c_contiguous):
+                return None
+        if number is None or number != self._cupy.cuda.runtime.getDevice() or 0 in sizes.values():
+            return None
+        for variable in self.catalogue.variables:
+            if variable.cell[0] is None:
+                return None
+        return tuple(self._bound(sizes, Binding.run, inputs, True))
+
+    def explain(self) -> str:
+        layout = self._shown()
+        kernels = [own.routine for step in layout.passes.values() for own in step]
+        products = sum(isinstance(routine, Gemm) for routine in kernels)
+        lengths = ", ".join(map(str, self._last_sizes))
+        summary, _, *steps = reports.explain(self.plan, "cupy", 1).split("\n")
+        return "\n".join(
+            [
+                f"cupy:{summary.partition(':')[2]}",
+                f"{f'for {lengths} examples: ' * bool(lengths)}{len(kernels) - products} passes of "
+                f"generated code and {products} of cuBLAS; "
+                f"memory: {layout.arena_bytes / 2**20:.1f} MiB on the device",
+                *steps,
+            ]
+        )
+
+    def source(self) -> str:
+        routines = (own.routine for step in self._shown().passes.values() for own in step)
+        return translation_unit(self._code.name(x for x in routines if not isinstance(x, Gemm)))
+
+    def profile(self, inputs: Sequence[Array], sizes: Mapping[Batch, int]) -> str:
+        on_device = self._check_devices(inputs)
+        seconds = self._bound(sizes, self._time, inputs, on_device)
+        return reports.profile(self.plan, seconds, sizes, device.peak())
+
+    def _time(self, binding: Binding, inputs: Sequence[Array], on_device: bool) -> dict[Step, float]:
+        cuda, actions = self._cupy.cuda, list(binding.one_by_one())
+        events = [cuda.Event() for _ in range(len(actions) + 1)]
+
+        def timed(bases: Bases) -> None:
+            events[0].record(binding.stream)
+            for (_, action), event in zip(actions, events[1:]):
+                action(bases)
+                event.record(binding.stream)
+            binding.check()
+
+        runs = []
+        for _ in range(_PROFILED_RUNS):
+            binding.run(inputs, on_device, timed)
+            runs.append([cuda.get_elapsed_time(*pair) for pair in itertools.pairwise(events)])
+        seconds: dict[Step, float] = collections.defaultdict(float)
+        for (command, _), times in zip(actions, zip(*runs)):
+            seconds[command.step] += statistics.median(times) / 1e3
+        return seconds
+
+    def _shown(self) -> Layout:
+        """Kernels are tuned for the size of the batch, so reports are of the latest."""
+        return Layout(self.catalogue, dict(zip(self.catalogue.batches, self._last_sizes)))
+
+    def _check_devices(self, inputs: Sequence[Array]) -> bool:
+        """Whether some feed is a CuPy array. All those must be on the current device."""
+        if not self._constants:
+            device.require()
+        current = self._cupy.cuda.runtime.getDevice()
+        fed = [(leaf, x) for leaf, x in zip(self._leaves, inputs) if not isinstance(x, np.ndarray)]
+        for leaf, array in fed:
+            if array.size and array.data.device_id != current:
+                places = ", ".join(f"{label(y)} on GPU {x.data.device_id}" for y, x in fed)
+                raise FeedError(
+                    f"Every CuPy feed must be on the current device, GPU {current}, but got "
+                    f"{places}: copy with cupy.asarray, or choose with cupy.cuda.Device",
+                    leaf.source,
+                )
+        return bool(fed)
+
+    def _bound(self, sizes: Mapping[Batch, int], use: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls `use` with a binding that nobody else has. One that has seen an error is dropped."""
+        cuda = self._cupy.cuda
+        stream, number = cuda.get_current_stream().ptr, cuda.runtime.getDevice()
+        lengths = self._last_sizes = tuple(map(sizes.__getitem__, self.catalogue.batches))
+        key = (number, stream, stream == _PER_THREAD_STREAM and threading.get_ident(), lengths)
+        try:
+            binding = self._bindings.pop(key, None) or self._bind(number, sizes)
+            result = use(binding, *arguments)
+        except cuda.memory.OutOfMemoryError as error:
+            self._bindings.clear()
+            raise BackendError(
+                f"GPU {number} is out of memory ({error}). No Variable has changed. "
+                "Pass batch_size= to take the examples a part at a time"
+            ) from None
+        except BaseException:
+            if self.plan.checks:  # Kernels may yet write to its record of faults.
+                cuda.get_current_stream().synchronize()
+            raise
+        self._bindings[key] = binding
+        if len(self._bindings) > _MOST_BINDINGS:
+            for old in list(self._bindings)[:-_MOST_BINDINGS]:
+                self._bindings.pop(old, None)
+        return result
+
+    def _bind(self, number: int, sizes: Mapping[Batch, int]) -> Binding:
+        if number not in self._constants:
+            memory = np.zeros(self.catalogue.constant_bytes, np.uint8)
+            for constant, start in self.catalogue.constants.items():
+                memory[start:][: constant.value.nbytes] = constant.value.reshape(-1).view(np.uint8)
+            self._constants[number] = self._cupy.asarray(memory, blocking=True)
+        return Binding(self.catalogue, dict(sizes), self._code, self._constants[number])

@@ -1,0 +1,158 @@
+"""Where everything that a plan uses lies, for given lengths of its batches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from graphc.backends.cupy.passes import NARROW, Pass, Scratch, passes, reach, usual
+from graphc.ir import Batch, Constant, Node, Variable
+from graphc.ops.primitives import BatchSizeOp
+from graphc.schedule.memory import pack
+from graphc.schedule.plan import Buffer, Launch, Loop, Operand, Plan, Step, Sweep, walk
+from graphc.schedule.uses import lifetimes
+
+TILE_BYTES = 4 << 30
+"""The most that the temporaries of one tile take."""
+
+ALIGNMENT = 256
+
+# The bases that addresses count from. The inputs, Variables and outputs follow, in that order.
+NO_BASE, STATE, CONSTANTS, ARENA, FIRST_ARRAY = range(5)
+# The words of the state: the record of a fault, and then the length of each batch.
+FIRST_SIZE = 2
+
+
+class Address(NamedTuple):
+    """A number of bytes from one of the bases."""
+
+    base: int
+    offset: int
+
+
+def aligned(nbytes: int) -> int:
+    return nbytes + -nbytes % ALIGNMENT
+
+
+class Catalogue:
+    """What a plan reads and writes, and its tiles: all that the lengths do not change."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.spans = lifetimes(plan.steps)
+        leaves = dict.fromkeys(x.node for x in plan.buffers if x.role in ("variable", "constant"))
+        self.variables = [leaf for leaf in leaves if isinstance(leaf, Variable)]
+        self.written = {x.node for x in _stored(plan.steps) if x.role == "variable"}
+
+        sweeps = [step for step in walk(plan.steps) if isinstance(step, Sweep)]
+        batches = [x.batch or _sized(x) for x in (*plan.inputs, *plan.outputs, *plan.buffers)]
+        self.batches = [x for x in dict.fromkeys([*batches, *(x.batch for x in sweeps)]) if x]
+        self.tiles = {batch: self._tile(batch) for batch in self.batches}
+        for sweep in sweeps:
+            sweep.tile = self.tiles[sweep.batch]
+
+        self.constants: dict[Constant, int] = {}
+        self.constant_bytes = 0
+        for leaf in leaves:
+            if isinstance(leaf, Constant):
+                self.constants[leaf] = self.constant_bytes
+                self.constant_bytes += aligned(leaf.value.nbytes)
+        arrays: list[Buffer | Node | None] = [*plan.inputs, *self.variables, *plan.outputs]
+        self._bases = {array: base for base, array in enumerate(arrays, FIRST_ARRAY)}
+
+    def _tile(self, batch: Batch) -> int:
+        """As many examples as memory allows, but few enough for 32-bit offsets."""
+        own = {x: span for x, span in self.spans.items() if _is_tiled(x) and x.batch == batch}
+        _, live = pack(own, lambda buffer: buffer.example_bytes)
+        kernels = [x.kernel for x, inside in launches(self.plan.steps) if inside == batch]
+        furthest = max((reach(x, 1) for x in kernels if any(a.batched for a in x.axes)), default=1)
+        return max(1, min(TILE_BYTES // max(live, 1), NARROW // 2 // max(furthest, 1)))
+
+    def address(self, buffer: Buffer) -> Address | None:
+        """Where a buffer starts, unless it is a temporary."""
+        if buffer.role in ("input", "output", "variable"):
+            return Address(self._bases[buffer.node if buffer.role == "variable" else buffer], 0)
+        if isinstance(buffer.node, Constant):
+            return Address(CONSTANTS, self.constants[buffer.node])
+        if batch := _sized(buffer):
+            return Address(STATE, 8 * (FIRST_SIZE + self.batches.index(batch)))
+        return Address(STATE, 0) if buffer.role == "fault" else None
+
+    def passes(self, examples: Mapping[Batch, int]) -> dict[Step, list[Pass]]:
+        """The passes of each kernel, for tiles of so many examples."""
+        return {
+            step: passes(step.kernel, step.operands, usual(examples[batch]), self.tiles[batch])
+            if batch
+            else passes(step.kernel, step.operands, 1, 1)
+            for step, batch in launches(self.plan.steps)
+        }
+
+
+class Layout:
+    """The arena holds the temporaries, shared by lifetime, and then the scratch memory."""
+
+    def __init__(self, catalogue: Catalogue, sizes: Mapping[Batch, int]) -> None:
+        self.sizes = sizes
+        self.tiles = {x: _evenly(sizes[x], most) for x, most in catalogue.tiles.items()}
+        self.passes = catalogue.passes(self.tiles)
+
+        def nbytes(buffer: Buffer) -> int:
+            examples = self.tiles if _is_tiled(buffer) else sizes
+            return aligned(buffer.example_bytes * (examples[buffer.batch] if buffer.batch else 1))
+
+        fixed = {x: catalogue.address(x) for x in catalogue.plan.buffers}
+        self._starts = {x: address for x, address in fixed.items() if address is not None}
+        own = {x: span for x, span in catalogue.spans.items() if x not in self._starts}
+        offsets, self.arena_bytes = pack(own, nbytes)
+        start = self.arena_bytes
+        for step, batch in launches(catalogue.plan.steps):
+            end = start
+            buffers = (operand.buffer for own in self.passes[step] for operand in own.operands)
+            for buffer in dict.fromkeys(x for x in buffers if isinstance(x, Scratch)):
+                offsets[buffer] = end
+                examples = self.tiles[batch] if batch and buffer.batch else 1
+                end += aligned(buffer.example_bytes * examples)
+            self.arena_bytes = max(self.arena_bytes, end)
+        self._starts |= {buffer: Address(ARENA, offset) for buffer, offset in offsets.items()}
+
+    def address(self, operand: Operand, registers: Mapping[int, int]) -> Address:
+        """Where an operand lies while the registers have these values."""
+        buffer, offset, moves = operand
+        for register, stride in moves:
+            offset += registers[register] * stride
+        if buffer is None:
+            return Address(NO_BASE, offset)
+        base, start = self._starts[buffer]
+        return Address(base, start + offset * buffer.dtype.itemsize)
+
+
+def launches(
+    steps: Sequence[Step], batch: Batch | None = None
+) -> Iterator[tuple[Launch, Batch | None]]:
+    """Each kernel, with the batch of the sweep that it is in."""
+    for step in steps:
+        if isinstance(step, Launch):
+            yield step, batch
+        elif isinstance(step, Loop | Sweep):
+            yield from launches(step.steps, step.batch if isinstance(step, Sweep) else batch)
+
+
+def _evenly(size: int, most: int) -> int:
+    """The length of the tiles, when they are as few and as equal as can be."""
+    return -(-size // -(-size // most)) if size else 1
+
+
+def _stored(steps: Sequence[Step]) -> Iterator[Buffer]:
+    for launch, _ in launches(steps):
+        buffers = (launch.operands[store.operand].buffer for store in launch.kernel.stores)
+        yield from filter(None, buffers)
+
+
+def _is_tiled(buffer: Buffer) -> bool:
+    return buffer.role == "private" and buffer.batch is not None
+
+
+def _sized(buffer: Buffer) -> Batch | None:
+    """The batch whose length a buffer holds, if it does."""
+    op = None if buffer.node is None else buffer.node.op
+    return op.batch if isinstance(op, BatchSizeOp) else None

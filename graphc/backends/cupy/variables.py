@@ -1,0 +1,44 @@
+"""Keeps Variables on the device between runs."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from graphc.backends.cupy import device
+from graphc.errors import BackendError
+from graphc.ir import Array, Variable, label
+from graphc.ir.leaves import aligned_empty
+
+
+def _holders(cell: list[Any]) -> int:
+    """Counts the references to an array, and to the memory that its views would share."""
+    return sys.getrefcount(cell[0]) + sys.getrefcount(cell[0].base)
+
+
+_UNSHARED = _holders([aligned_empty((), np.dtype(np.float64))])
+
+
+def fetch(variable: Variable) -> Array:
+    """A Variable's value on the current device.
+
+    It moves there, and comes back when `.value` is next read. But while the user holds on to the
+    array that `.value` gave, that array stays the live one, and the device gets only a copy.
+    """
+    cupy, cell = device.library(), variable.cell
+    is_held = isinstance(cell[0], np.ndarray) and _holders(cell) > _UNSHARED
+    old = cell[0]
+    host = old if isinstance(old, np.ndarray) else old.get()
+    is_intact = (host.shape, host.dtype) == (variable.shape, variable.dtype)
+    if not (is_intact and host.flags.c_contiguous and host.flags.writeable):
+        raise BackendError(
+            f"The array of the Variable {label(variable)} has had its shape, dtype or flags "
+            "changed in place: set .value to mend it",
+            variable.source,
+        )
+    value = cupy.asarray(host, blocking=True)
+    if not is_held and cell[0] is old:
+        cell[0] = value
+    return value
