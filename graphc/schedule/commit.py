@@ -13,8 +13,9 @@ from graphc.schedule.kernel import Store
 from graphc.schedule.plan import Buffer, Commit, Reference, Step, walk
 from graphc.schedule.uses import read_by, written_by
 
-# A kernel with more points than this may take long enough for a user to interrupt it.
-_LONG_KERNEL = 1 << 31
+# More work than this, in a product's steps, may take long enough for a user to interrupt it.
+_LONG_WORK = 1 << 32
+_STEPS_PER_POINT = 8  # Of any other kernel.
 
 
 def sparse_updates(computation: Computation) -> dict[Variable, Node]:
@@ -35,15 +36,12 @@ def commit(steps: list[Step], updates: Sequence[tuple[Node, Buffer, Buffer]]) ->
     """Adds the Commit, and the writes of each Variable's buffer from that of its next value."""
     last_read: dict[Buffer, int] = {}
     writers: dict[Buffer, list[int]] = {}
-    safe = 0
     for number, top in enumerate(steps):
         for step in walk([top]):
             last_read.update(dict.fromkeys(read_by(step), number))
             for buffer in written_by(step):
                 writers.setdefault(buffer, []).append(number)
-        if not isinstance(top, Draft) or _may_stop(top):
-            safe = number + 1
-    first, copies = len(steps), []
+    safe, first, copies = _last_stretch(steps), len(steps), []
     for node, variable, value in updates:
         when = writers.get(value, [])
         is_free = len(when) == 1 and when[0] >= max(safe, last_read.get(variable, 0))
@@ -55,9 +53,17 @@ def commit(steps: list[Step], updates: Sequence[tuple[Node, Buffer, Buffer]]) ->
     steps += copies
 
 
-def _may_stop(draft: Draft) -> bool:
-    points = math.prod(axis.size for axis in draft.axes.values())
-    return points > _LONG_KERNEL or any(store.mode == "fault" for store in draft.stores)
+def _last_stretch(steps: Sequence[Step]) -> int:
+    """The first of the last steps, which cannot fail, and together are too brief to interrupt."""
+    work = 0
+    for number, step in reversed(list(enumerate(steps))):
+        if not isinstance(step, Draft) or any(store.mode == "fault" for store in step.stores):
+            return number + 1
+        points = math.prod(axis.size for axis in step.axes.values())
+        work += points * (1 if step.is_product else _STEPS_PER_POINT)
+        if work > _LONG_WORK:
+            return number + 1
+    return 0
 
 
 def _overwrite(draft: Step, variable: Buffer, value: Buffer) -> bool:

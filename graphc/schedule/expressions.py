@@ -11,14 +11,13 @@ from graphc.ops import primitives as ops
 from graphc.schedule import affine
 from graphc.schedule.affine import BATCH_AXIS, INDEX, ZERO, Affine, Coordinates, along
 from graphc.schedule.draft import Draft, Element
-from graphc.schedule.kernel import Store
+from graphc.schedule.kernel import LONGEST_FLOAT32_DOT, Store
 from graphc.schedule.places import Places
 from graphc.schedule.plan import Place, Reference
 from graphc.schedule.prepare import Copy, Total, is_matrix_product
 
 # A float32 sum of more terms than this is kept in float64.
 _SHORT_SUM = 1024
-_SHORT_DOT = 4096
 
 
 class Expressions:
@@ -249,7 +248,7 @@ def _accumulator(node: Node, kind: str, length: int) -> DType:
         return node.dtype
     if isinstance(node.op, ops.Reduce):
         return FLOAT64 if node.op.over_batch or length > _SHORT_SUM else FLOAT32
-    return FLOAT64 if length > _SHORT_DOT else FLOAT32
+    return FLOAT64 if length > LONGEST_FLOAT32_DOT else FLOAT32
 
 
 def _within(draft: Draft, at: Coordinates, x: Node) -> int | None:

@@ -17,6 +17,7 @@ from graphc.schedule.plan import Step
 
 _MOST_TERMS = 200
 _MOST_STORES = 24
+_MOST_SCALAR_STORES = 200  # Without loops, addresses take no registers.
 # Up to this many points, a call costs more than the loop, so kernels merge with no data in common.
 _FEW_POINTS = 64
 _FIRST_LEVEL = -(1 << 62)
@@ -88,8 +89,8 @@ def _extent(draft: Draft) -> tuple[object, ...]:
 
 def _has_room(host: Draft, draft: Draft) -> bool:
     terms, stores = len(host.terms) + len(draft.terms), len(host.stores) + len(draft.stores)
-    is_scalar = not host.axes  # Addresses then take no registers.
-    return not host.is_closed and terms <= _MOST_TERMS and (is_scalar or stores <= _MOST_STORES)
+    most_stores = _MOST_STORES if host.axes else _MOST_SCALAR_STORES
+    return not host.is_closed and terms <= _MOST_TERMS and stores <= most_stores
 
 
 def _follow(host: Draft, draft: Draft, reads: Sequence[Element]) -> _Match | None:

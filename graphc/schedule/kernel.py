@@ -7,6 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 from graphc.ir import DType
 
+LONGEST_FLOAT32_DOT = 4096
+"""A longer float32 dot product is summed in float64, or in blocks."""
+
 
 class Term(NamedTuple):
     """One scalar operation. `args` are the positions of earlier terms.

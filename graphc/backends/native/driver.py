@@ -54,6 +54,7 @@ def define(module: Module) -> None:
         (_invoke, 2, 2),
         (_invoke_part, 1, 1),
         (_launch, 2, 0),
+        (_host_call, 2, 0),
         (_loop, 2, 0),
         (_tiles, 2, 2),
         (_tiles_part, 1, 1),
@@ -130,7 +131,7 @@ def _walk(fn: Function, steps: Pointer, end: Pointer, frame: Pointer) -> None:
             with fn.if_(kind == int(Kind.LAUNCH), likely=True):
                 _own(fn, "_launch", step, frame)
             with fn.else_():
-                fn.call(State.HOST.follow(state), Step.NUMBER.get(step), frame)
+                _own(fn, "_host_call", step, frame)
         with fn.else_():
             for own, name in ((Kind.LOOP, "_loop"), (Kind.SWEEP, "_sweep")):
                 with fn.if_(kind == int(own)):
@@ -173,6 +174,21 @@ def _poll(fn: Function, frame: Pointer) -> None:
         call(fn, "PyEval_SaveThread")
 
 
+def _host_call(fn: Function, step: Pointer, frame: Pointer) -> None:
+    """Calls Python directly: a ctypes callback would swallow an interrupt that is waiting."""
+    state = Frame.STATE.follow(frame)
+    State.HOST_STEP.set(state, Step.NUMBER.get(step))
+    State.HOST_FRAME.set(state, frame)
+    with fn.if_(State.PYTHON.get(state) != 0):
+        call(fn, "PyEval_RestoreThread", State.PYTHON.follow(state))
+    result = call(fn, "PyObject_CallNoArgs", State.HOST.follow(state))
+    with fn.if_(result.is_null()):
+        State.STOP.set(state, -1)
+    call(fn, "Py_DecRef", result)
+    with fn.if_(State.PYTHON.get(state) != 0):
+        call(fn, "PyEval_SaveThread")
+
+
 def _spend(fn: Function, frame: Pointer, cycles: Value) -> None:
     patience = Frame.PATIENCE.get(frame) - cycles - int(LAUNCH)
     Frame.PATIENCE.set(frame, patience)
@@ -203,6 +219,7 @@ def _invoke_part(fn: Function, shared: Pointer, part: Value) -> None:
     frame, step = _copied(fn, shared), Frame.STEP.follow(shared)
     with fn.if_(Launch.PARTS.get(step) != 0):
         _register(frame, int(Register.THREAD)).store(part)
+        Frame.FIRST.set(frame, (Frame.FIRST_PART.get(frame) == 0).astype(INT64))
     _own(fn, "_invoke", step, frame, Frame.FIRST_PART.get(frame) + part, Frame.PARTS.get(frame))
 
 
@@ -216,8 +233,9 @@ def _launch(fn: Function, step: Pointer, frame: Pointer) -> None:
     with fn.if_((grain != 0) & (Frame.THREADS.get(frame) > 1)):
         worth.set(fn.maximum(cycles // grain, 1))
     threads = fn.minimum(worth.get(), Frame.THREADS.get(frame))
-    waves = fn.select((grain == 0) | (place != 0), 0, cycles >> _WAVE_SHIFT) + 1
+    waves = fn.select(grain == 0, 0, cycles >> _WAVE_SHIFT) + 1
     with fn.if_(place != 0):
+        Frame.FIRST.set(frame, 1)
         Frame.STATE.follow(frame).offset(place).store(threads)
     with fn.if_(threads * waves == 1, likely=True):
         _own(fn, "_invoke", step, frame, 0, 1)

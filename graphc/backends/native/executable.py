@@ -61,7 +61,7 @@ class NativeExecutable(Executable):
         self.code = code.Code(kernels, self.target)
         self.bytes_per_example = sum(buffer.example_bytes for buffer in layout.saved)
         self._cycles = total_cycles(self.plan.steps)
-        self._calls_host = any(isinstance(step, HostCall) for step in layout.steps)
+        calls_host = any(isinstance(step, HostCall) for step in layout.steps)
         self._can_run = self.target.architecture == target.named("host").architecture
         self._arena = _Arena(layout, self.threads)
         if not self._can_run:
@@ -71,7 +71,7 @@ class NativeExecutable(Executable):
         runtime = code.runtime()
         self._execute = _EXECUTE(runtime.address(driver.EXECUTE))
         self._claim = _CLAIM(runtime.address(driver.CLAIM))
-        if not self._calls_host and not any(layout.arrays[n].batch for n in layout.late_inputs):
+        if not calls_host and not any(layout.arrays[n].batch for n in layout.late_inputs):
             tables = entry_table(layout, self._steps, self._arena.address, self._cycles)
             kept = (*tables, self._steps, self._arena, self.code, layout)
             self.shortcut = _python_function(runtime.address(entry.SYMBOL), kept)
@@ -92,8 +92,7 @@ class NativeExecutable(Executable):
         deadline = time.perf_counter() + _PROFILE_SECONDS
         while len(runs) < 3 or (time.perf_counter() < deadline and len(runs) < 1000):
             for copy, value in zip(values, self._values()):
-                if not runs or len(runs) % 100 == 0:
-                    copy[...] = value
+                copy[...] = value
             runs.append(np.zeros(len(self.layout.steps), np.int64))
             self._run(inputs, values, sizes, runs[-1])
         seconds = dict(zip(self.layout.steps, np.median(runs, axis=0) / 1e9))
@@ -137,7 +136,7 @@ class NativeExecutable(Executable):
                 arena.words[layout.size_place(batch) // 8] = sizes[batch]
             arena.words[State.TIMES] = 0 if times is None else address(times)
             arena.words[State.THREADS] = 1 if single_threaded.get() else self.threads
-            self._drive(arena, int(min(cycles, _MOST_CYCLES)))
+            self._drive(arena, arrays, int(min(cycles, _MOST_CYCLES)))
         return results[: len(self.plan.outputs)]
 
     @contextlib.contextmanager
@@ -152,13 +151,11 @@ class NativeExecutable(Executable):
             arena.words[State.TIMES], arena.words[State.THREADS] = 0, self.threads
             arena.words[State.BUSY] = 0
 
-    def _drive(self, arena: _Arena, cycles: int) -> None:
-        host = HostCalls(self.layout, arena.words, arena.bases) if self._calls_host else None
-        arena.words[State.HOST] = 0 if host is None else host.address
+    def _drive(self, arena: _Arena, arrays: Sequence[NDArray[Any]], cycles: int) -> None:
+        host = HostCalls(self.layout, arena.words, arena.bases, arrays)
+        arena.words[State.HOST] = id(host)
         start = address(self._steps)
         stop = self._execute(arena.address, start, start + self._steps.nbytes, cycles)
-        if host is not None and host.error is not None:
-            raise host.error
         if stop:
             node = self.plan.checks[stop - 1]
             assert isinstance(node.op, CheckIndex)

@@ -62,9 +62,10 @@ class State(Field):
     """The start of the arena, and so of one run.
 
     STOP is the tag of a fault, with its VALUE, or -1 once Python has an exception to raise.
+    HOST is a Python function. It finds the number of its step in HOST_STEP, and the Frame too.
     """
 
-    STOP, VALUE = range(2)
+    STOP, VALUE, HOST_STEP, HOST_FRAME = range(4)
     BUSY, THREADS, PYTHON, CALLER, HOST, TIMES, COMMITTED, REGISTERS, BASES, SIZES = range(8, 18)
 
 

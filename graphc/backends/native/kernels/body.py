@@ -136,10 +136,12 @@ class Body:
             pointer = self._spread(pointer, self._stride(store.operand), value.dtype)
         if store.mode == "scatter":
             value = reduce("sum", pointer.load(value.dtype, value.lanes, mask), value)
-        elif store.mode == "accumulate":
+        elif store.mode == "accumulate" or (store.outer and self.kernel.shares_reduction):
+            # A thread may take several parts of a shared reduction, one after another.
+            kind = store.tag or self.kernel.terms[self.kernel.reductions[0]].params[0]
             total = self.fn.var(value)
             with self.fn.if_(~self.loops.is_first):
-                total.set(reduce(store.tag, pointer.load(value.dtype, value.lanes, mask), value))
+                total.set(reduce(kind, pointer.load(value.dtype, value.lanes, mask), value))
             value = total.get()
         pointer.store(value, mask)
 

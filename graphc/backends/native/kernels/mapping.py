@@ -7,17 +7,20 @@ one, a vector's worth of rows is reduced at a time, so that the epilogue works o
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 
-from graphc.backends.native.builder import Value, Variable
+from graphc.backends.native.builder import FLOAT32, FLOAT64, Value, Variable
 from graphc.backends.native.kernels.body import Body, reduce
 from graphc.backends.native.kernels.loops import SCALAR, Block, Counter, Counters, Loops, units
 from graphc.backends.native.kernels.transposing import transposer
 from graphc.backends.reducers import identity
+from graphc.schedule.kernel import LONGEST_FLOAT32_DOT, Term
 
 _UNROLLED = 4
 _ENOUGH_UNITS = 16
+_POINTS_PER_UNIT = 1 << 26  # An interrupt waits for the end of a unit.
 _FEWEST_ROWS = 4
 _USUAL_EXAMPLES = 8
 
@@ -32,12 +35,18 @@ class _Map:
         self.loops, self.fn, self.kernel = loops, loops.fn, loops.kernel
         kernel = self.kernel
         self.inner, self.outer = kernel.inner_terms(), kernel.outer_terms()
-        self.reductions = {number: kernel.terms[number] for number in kernel.reductions}
         self.reduced = kernel.axes_of("reduced")
+        self.reductions = {n: self._widened(kernel.terms[n]) for n in kernel.reductions}
         self.others = [n for n in range(len(kernel.axes)) if n not in self.reduced]
         self.is_short = loops.is_short(self.inner)
         self.width = loops.lanes * self._unrolling()
         self.ranges: dict[int, tuple[Value, Value]] = {}
+
+    def _widened(self, term: Term) -> Term:
+        """A long product that got no tile of registers is not summed in blocks: it needs digits."""
+        length = math.prod(self.kernel.axes[axis].size for axis in self.reduced)
+        is_long = len(term.args) == 2 and length > LONGEST_FLOAT32_DOT
+        return term._replace(dtype=FLOAT64) if is_long and term.dtype == FLOAT32 else term
 
     def _unrolling(self) -> int:
         """Several registers at a time hide the latency of a running total."""
@@ -78,8 +87,10 @@ class _Map:
 
         def count(axis: int) -> float:
             examples = _USUAL_EXAMPLES if kernel.axes[axis].batched else 1
-            return min(kernel.axes[axis].size * examples / unit(axis), _ENOUGH_UNITS)
+            return min(kernel.axes[axis].size * examples / unit(axis), enough)
 
+        points = math.prod(axis.size for axis in kernel.axes)
+        enough = max(_ENOUGH_UNITS, points // _POINTS_PER_UNIT)
         if axes:
             axis = max(axes, key=count)
             extent = self.loops.extent(axis)
@@ -147,6 +158,7 @@ class _Map:
             totals[number].set(new)
 
     def _finish(self, counters: Counters, block: Block, totals: dict[int, Value]) -> None:
+        totals = {n: x.astype(self.kernel.terms[n].dtype) for n, x in totals.items()}
         Body(self.loops, counters, block, totals).run(self.outer, outer=True)
 
     def _within_lanes(self, counters: Counters, block: Block) -> None:

@@ -293,9 +293,7 @@ class _Product:
             for n in range(height)
         ]
         zero = fn.const(0, dtype, lanes)
-        totals = [
-            [fn.var(x.load(dtype, lanes) if resumes else zero) for x in line] for line in cells
-        ]
+        totals = [[fn.var(zero) for _ in line] for line in cells]
         with loops.nest(self._inner_depth, ranges) as counters:
             left = left.offset(loops.offset(strides, counters), dtype)
             right = source.start
@@ -311,7 +309,8 @@ class _Product:
                     total.set(fn.fma(factor, vector, total.get()))
         for places, line in zip(cells, totals):
             for cell, total in zip(places, line):
-                cell.store(total.get())
+                # Summing each block from zero keeps the rounding errors of a long product small.
+                cell.store(total.get() + cell.load(dtype, lanes) if resumes else total.get())
 
     def _epilogue(self, panel: _Panel, first: Value, last: Value) -> None:
         loops, terms = self.loops, self.kernel.outer_terms()
