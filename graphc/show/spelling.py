@@ -138,6 +138,8 @@ def _elementwise(op: Elementwise, node: Node, operands: Sequence[Code], speller:
     if op.function in _OPERATORS:
         return binary(xs[0], _OPERATORS[op.function], xs[1])
     match op.function:
+        case "invert" if node.dtype == bool and _may_be_pythons(xs[0]):
+            return call("logical_not", xs[0])
         case "negative" | "invert":
             return unary("-" if op.function == "negative" else "~", xs[0])
         case "square":
@@ -147,6 +149,11 @@ def _elementwise(op: Elementwise, node: Node, operands: Sequence[Code], speller:
         case "cast":
             return method(xs[0], "astype", node.dtype)
     return call({"loggamma": "gammaln"}.get(op.function, op.function), *op.params, *xs)
+
+
+def _may_be_pythons(code: Code) -> bool:
+    """Whether a condition may be on bare numbers alone. `~` of Python's own True is -2."""
+    return all(x.kind != "symbol" and not x.ndim for x in code.inputs) and code.kind == "binary"
 
 
 @spell.register

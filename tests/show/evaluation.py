@@ -13,8 +13,8 @@ WORDS = {
     **{name: getattr(special, name) for name in ("erf", "erfc", "gammaln", "polygamma")},
     "sigmoid": special.expit,
     "softplus": lambda x: np.logaddexp(x, 0),
-    "softmax": special.softmax,
-    "log_softmax": special.log_softmax,
+    "softmax": lambda x, axis=-1: special.softmax(x, axis) if x.size else x,
+    "log_softmax": lambda x, axis=-1: special.log_softmax(x, axis) if x.size else x,
     "logsumexp": special.logsumexp,
     "relu": lambda x: np.maximum(x, 0),
 }

@@ -132,6 +132,16 @@ def test_a_cast_is_left_out_only_beside_a_float():
         np.testing.assert_allclose(formula_value(node, feeds), expected * np.exp(0.5))
 
 
+def test_a_condition_on_bare_numbers_is_negated_as_a_condition():
+    assert formula_value(~(graph.Constant(1.0) >= 0), {}) == np.False_
+
+
+def test_a_tie_is_not_taken_for_a_guard():
+    z = graph.LogAddExp(s, r)
+    assert formula(Grad(z, s)) == "sigmoid(s - r)"
+    np.testing.assert_allclose(formula_value(Grad(graph.Minimum(z, z), s), {s: 1.0, r: 1.0}), 0.5)
+
+
 def test_numbers_that_overflow_are_not_merged():
     assert formula(s * 1e200 * 1e200) == "1e+200 * 1e+200 * s"
 

@@ -31,7 +31,7 @@ def through_simplify(case):
 
 
 def compare_formulas(seed):
-    """Compares where both are finite: a formula may move a NaN. Gives the elements compared."""
+    """Compares where both are finite, as a formula may move a NaN, and counts those elements."""
     case = random_graphs.generate(seed)
     nodes = case.computation.nodes()
     bodies = [x for node in nodes if hasattr(node.op, "body") for x in node.op.body.nodes()]
@@ -44,6 +44,8 @@ def compare_formulas(seed):
         x: graph.Placeholder(x.shape, dtype=x.dtype, name=f"v{i}") for i, x in enumerate(stored)
     }
     feeds = case.feeds | {new: old.value for old, new in names.items()}
+    # A formula leaves out casts between floats, so it may round as the narrowest of them does.
+    precision = 5e-3 if any(x.dtype == np.float16 for x in nodes + bodies) else 1e-5
     compared = 0
     roots = graph.replace(case.computation.roots, names)
     for root, (wanted, play) in zip(roots, random_graphs.expected(case)):
@@ -51,7 +53,7 @@ def compare_formulas(seed):
         assert got.shape == wanted.shape, graph.formula(root)
         finite = np.isfinite(got) & np.isfinite(wanted)
         scale = abs(wanted[finite].astype(float)).max(initial=0)
-        slack = 30 * play + 1e-5 * (1 + scale)
+        slack = 30 * play + precision * (1 + scale)
         assert (abs(got[finite].astype(float) - wanted[finite]) <= slack).all(), graph.formula(root)
         compared += finite.sum()
     return compared

@@ -55,7 +55,7 @@ from graphc.show.algebra.terms import (
     number_in,
     tidy,
 )
-from graphc.transforms.forms import function
+from graphc.transforms.forms import function, uniform
 from graphc.transforms.rewriting import Rewrites
 
 BASIC = Rewrites(PRODUCTS, SUMS, FUNCTIONS, CONDITIONS)
@@ -191,8 +191,12 @@ def _is_guard(node: Node) -> bool:
         return False
     if function(node) == "isnan":
         return isinstance(origin.op, Extreme)
-    singular = isinstance(origin.op, NormOp | StdOp) or function(origin) == "power"
-    return function(node) == "equal" and (singular or function(node.inputs[0]) == "logaddexp")
+    if function(node) != "equal":
+        return False
+    x, point = node.inputs
+    if function(x) == "logaddexp" and uniform(point) == -math.inf:
+        return True
+    return isinstance(origin.op, NormOp | StdOp) or function(origin) == "power"
 
 
 def _is_kink(condition: Node) -> bool:
