@@ -45,9 +45,10 @@ class Reduce(Op):
 
     @property
     def name(self) -> str:
-        return self._composite().name
+        return self.composite().name
 
-    def _composite(self) -> Reduction:
+    def composite(self) -> Reduction:
+        """The same reduction as users write it."""
         return _COMPOSITES[self.kind](self.axes, self.over_batch)
 
     def infer(self, x: Node) -> Type:
@@ -74,7 +75,7 @@ class Reduce(Op):
         )
 
     def vjp(self, grad: Node, node: Node, wanted: Sequence[int]) -> Sequence[Node | None]:
-        return self._composite().vjp(grad, node, wanted)
+        return self.composite().vjp(grad, node, wanted)
 
     def vectorize(self, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> Node:
         return replace(self, axes=shifted(self.axes))(*inputs)
