@@ -33,7 +33,7 @@ class Mask:
     as far as is free: through elementwise rules.
     """
 
-    __slots__ = ("condition", "firm", "node", "parent", "taken")
+    __slots__ = ("condition", "firm", "node", "parent", "taken", "whole")
 
     def __init__(
         self, condition: Node, taken: bool = True, parent: Mask | None = None, firm: bool = True
@@ -42,15 +42,26 @@ class Mask:
         self.firm: bool = firm or (parent is not None and parent.firm)
         own = cast(condition, BOOL) if taken else ~cast(condition, BOOL)
         self.node: Node = own if parent is None else parent.node & own
+        self.whole: Mask | None = None if parent is None else parent.whole
+        """A mask of whole examples around this one. It need not be among the parents."""
+        if firm and parent is not None and parent.node.shape and not condition.shape:
+            self.whole = Mask(condition, taken, self.whole)
+
+    @property
+    def key(self) -> object:
+        """Equal for masks that are known to be the same."""
+        return id(self.condition), self.taken, id(self.parent)
 
     def outward(self) -> Iterator[Mask]:
         """This mask and the next few around it. A wider one may fit where this one does not."""
         mask: Mask | None = self
         for _ in range(_NESTING):
             if mask is None or not mask.firm:
-                return
+                break
             yield mask
             mask = mask.parent
+        if self.whole is not None:
+            yield self.whole
 
     def select(self, value: Node) -> Node:
         """`value` inside the mask, and 0 outside."""
@@ -81,7 +92,7 @@ def total(parts: Sequence[Cotangent]) -> Cotangent:
     groups: dict[object, Cotangent] = {}
     for part in parts:
         mask = part.mask
-        key = None if mask is None else (id(mask.condition), mask.taken, id(mask.parent))
+        key = None if mask is None else mask.key
         if (held := groups.get(key)) is not None:
             part = Cotangent(held.value + part.value, mask, held.pending or part.pending)
         groups[key] = part
@@ -98,9 +109,11 @@ def _union(a: Mask | None, b: Mask | None) -> Mask | None:
         return a if a.taken == b.taken else a.parent
     if not (a.firm and b.firm):
         return None
-    around_a = set(a.outward())
-    common = next((mask for mask in b.outward() if mask in around_a), None)
-    return common if common is a or common is b else Mask(a.node | b.node, parent=common)
+    around_a = {mask.key for mask in a.outward()}
+    common = next((mask for mask in b.outward() if mask.key in around_a), None)
+    if common is not None and common.key in (a.key, b.key):
+        return common
+    return Mask(a.node | b.node, parent=common)
 
 
 def fitted(cotangent: Cotangent, x: Node, per_example: Batch | None) -> Cotangent:

@@ -97,10 +97,10 @@ def _results(
     for result, mask in zip(rule(grad, node), masks, strict=True):
         if result is None:
             results.append(None)
-        elif result is not grad and _is_where(result) and any(map(_is_zero, result.inputs[1:])):
+        elif result is not grad and is_where(result) and any(map(_is_zero, result.inputs[1:])):
             condition, a, b = result.inputs
             taken = _is_zero(b)
-            inner = Mask(condition, taken, _masked(result, mask, pending).mask, _is_where(node))
+            inner = Mask(condition, taken, _masked(result, mask, pending).mask, is_where(node))
             results.append(Cotangent(expanded(a if taken else b, result), inner, True))
         else:
             results.append(_masked(result, mask, pending))
@@ -149,7 +149,8 @@ def _keeps_zeros(node: Node) -> bool:
     return isinstance(node.op, (*_HANDS_ON, *_MOVES, ReduceSumOp))
 
 
-def _is_where(node: Node) -> bool:
+def is_where(node: Node) -> bool:
+    """Whether the node is a selection, whose gradient has a mask."""
     return isinstance(node.op, Elementwise) and node.op.function == "where"
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphc.ir import Batch, Leaf, Node, Output, Type, outputs_of, topological
-from graphc.ops import BatchSum
+from graphc.ops import BatchSum, StraightThrough
 from graphc.ops.primitives import (
     AxisToBatchOp,
     Contract,
@@ -20,6 +20,7 @@ from graphc.transforms import backward
 from graphc.transforms.cotangents import gradient_dtype
 from graphc.transforms.forms import combines_examples, filled
 from graphc.transforms.loops import Loop, dependents
+from graphc.transforms.masking import is_where
 from graphc.transforms.vectorize import vectorize, vectorize_rule
 
 _CHEAP = {
@@ -137,15 +138,27 @@ def _supply_forward_values(loop: Loop, forward: Loop) -> None:
     two, and to higher derivatives the sibling is a Scan like any other.
     """
     residuals = _residuals(loop, forward)
-    needed = set(topological(loop.body.roots, set(residuals)))
+    steps = {y: stand_in(y.type, "saved") for y in residuals}
+    if any(is_where(node) for node in forward.body.nodes()):
+        # A mask cannot pass from one loop to another. So the value is the saved one, but a higher
+        # derivative goes back through this body's own copy of the step, which lowering drops.
+        loop.substitute({y: _with_slope_of(y, step) for y, step in steps.items()})
+    else:
+        loop.substitute(steps)
+    needed = set(loop.body.nodes())
+    carries = {x: stand_in(x.type, "saved") for x in forward.carries if x in needed}
+    loop.substitute(carries)
+    steps = carries | steps
     sibling = forward.copy()
-    sibling.ys = [carry for carry in forward.carries if carry in needed] + residuals
+    sibling.ys = list(steps)
     saved = outputs_of(sibling.build())[len(sibling.carries) :]
-    steps = {y: stand_in(y.type, "saved") for y in sibling.ys}
-    loop.substitute(steps)
     loop.sequences |= forward.sequences | dict(zip(steps.values(), saved))
     loop.captures |= forward.captures
     loop.drop_unread()
+
+
+def _with_slope_of(residual: Node, saved: Node) -> Node:
+    return StraightThrough(saved, residual) if saved.dtype.kind == "f" else saved
 
 
 def _residuals(loop: Loop, forward: Loop) -> list[Node]:
