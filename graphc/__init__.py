@@ -8,6 +8,8 @@ from graphc import graph as graph
 from graphc.graph import *
 from graphc.graph import __all__ as __all__
 
+__version__ = "0.1.0"
+
 # The star import hid the subpackage of this name, which can be called like the function.
 globals()["backends"] = _sys.modules["graphc.backends"]
 

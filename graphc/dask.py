@@ -19,8 +19,8 @@ from graphc.runtime.chunks.plan import Plan
 from graphc.runtime.chunks.shipping import Portable
 from graphc.runtime.chunks.totals import combine, reducer
 from graphc.runtime.forms import Fetches
+from graphc.runtime.keeping import runner_for
 from graphc.runtime.request import Feeds
-from graphc.runtime.running import runner_for
 from graphc.runtime.sizes import Count, Sizes, as_count
 
 try:

@@ -127,6 +127,8 @@ def _from_objects(
 ) -> NDArray[Any]:
     """Mixed DataFrames and very large Python ints arrive as objects."""
     for element in array.flat:
+        if hasattr(element, "toarray"):
+            raise DTypeError(f"{what} got a sparse matrix: pass its .toarray()", source)
         if not isinstance(element, int | float | np.integer | np.floating | np.bool_):
             raise DTypeError(f"{what} needs real numbers, but got {element!r:.60}", source)
     numbers = np.array(array.tolist())

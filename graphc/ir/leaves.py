@@ -109,7 +109,7 @@ class Variable(Node):
         if chosen is None:
             own = array is not None and array.dtype.kind == "f" and hasattr(value, "__array__")
             chosen = array.dtype if own and array is not None else default_float()
-        sizes = np.shape(array) if shape is None else as_shape(shape, "A Variable's shape")  # type: ignore[arg-type]
+        sizes = np.shape(array) if shape is None else _variable_shape(shape)  # type: ignore[arg-type]
         super().__init__(Leaf("Variable"), (), Type(sizes, chosen), name)
         object.__setattr__(self, "cell", [None])
         object.__setattr__(self, "trainable", bool(trainable))
@@ -126,7 +126,7 @@ class Variable(Node):
 
     @value.setter
     def value(self, value: ArrayLike) -> None:
-        what = f"The Variable {label(self)}"
+        what = f"The value of {label(self)}"
         array = _fitted(as_array(_on_host(value), self.dtype, what), self.shape, what)
         fresh = aligned_empty(self.shape, self.dtype)
         fresh[...] = array
@@ -153,6 +153,13 @@ def aligned_empty(shape: Shape, dtype: DType) -> NDArray[Any]:
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """A copy that nothing can make writable again."""
     return np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
+
+
+def _variable_shape(shape: Any) -> Shape:
+    try:
+        return as_shape(shape, "A Variable's shape")
+    except ShapeError as error:
+        raise ShapeError(f"{error.args[0]}. For a value, write Variable(value=...)") from None
 
 
 def _fitted(array: NDArray[Any], shape: Shape, what: str) -> NDArray[Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -46,7 +47,8 @@ def as_shape(shape: Any, what: str = "A shape") -> Shape:
         hint = ""
         if isinstance(shape, tuple | list) and None in shape:
             hint = ". Give the shape of one example, and batched=True"
-        raise ShapeError(f"{what} must be whole numbers, not {shape!r}{hint}") from None
+        came = f"an array of shape {shape.shape}" if getattr(shape, "ndim", 0) else repr(shape)
+        raise ShapeError(f"{what} must be whole numbers, not {came:.80}{hint}") from None
     if any(size < 0 for size in sizes):
         raise ShapeError(f"{what} cannot have a negative size: {sizes}")
     return sizes
@@ -55,6 +57,8 @@ def as_shape(shape: Any, what: str = "A shape") -> Shape:
 def as_batch(batched: object) -> Batch | None:
     """The batch that a `batched=` argument asks for."""
     if isinstance(batched, str) and batched:
+        if re.fullmatch(r"bool|(float|u?int)(8|16|32|64)?", batched):
+            raise BatchError(f"batched got the name of a dtype: write dtype={batched!r}")
         return batched
     if batched is None or (not isinstance(batched, Iterable) and batched in (True, False)):
         return True if batched else None

@@ -131,9 +131,9 @@ def Sum(*operands: NodeLike, name: str | None = None) -> Node:
     return apply("add", functools.reduce(Sum, operands[:-1]), operands[-1], name=name)
 
 
-def MultiplyByScalar(x: NodeLike, scalar: NodeLike, *, name: str | None = None) -> Node:
-    """`x * scalar`, where `scalar` has the shape `()`."""
-    scalar = as_node(scalar)
+def MultiplyByScalar(x: NodeLike, s: NodeLike, *, name: str | None = None) -> Node:
+    """`x * s`, where `s` has the shape `()`."""
+    scalar = as_node(s)
     if scalar.shape:
         raise ShapeError(
             f"MultiplyByScalar needs a scalar second, but got {label(scalar)}. Use Multiply"

@@ -36,8 +36,8 @@ def _typed(x: Node, dtype: Any) -> Node:
 
 
 def _with_dtype(method: str) -> Callable[..., Node]:
-    def reduce(a: Node, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
-        return _typed(getattr(_typed(a, dtype), method)(axis, keepdims=keepdims), dtype)
+    def reduce(a: Node, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+        return getattr(a, method)(axis, dtype, keepdims=keepdims)
 
     return reduce
 

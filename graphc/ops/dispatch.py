@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from graphc.errors import DTypeError
-from graphc.ir import Node, as_node
+from graphc.ir import Node, as_node, label
+from graphc.ir.dtypes import BOOL, as_dtype
 from graphc.ops.activations import LogSumExp
 from graphc.ops.counterparts import FUNCTIONS, vecdot
 from graphc.ops.einsum import Einsum
 from graphc.ops.elementwise import TABLE, apply, floating
 from graphc.ops.functions import Polygamma
-from graphc.ops.logic import LogicalAnd, LogicalNot, LogicalOr
+from graphc.ops.logic import Cast, LogicalAnd, LogicalNot, LogicalOr
 from graphc.ops.products import Matmul
 from graphc.ops.reshape import reshape
 
@@ -67,7 +68,7 @@ def array_ufunc(self: Node, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs
     if function and method == "__call__":
         if not kwargs:
             return function(*inputs)
-        counterpart = partial(_without_options, function)
+        counterpart = partial(_in_dtype, function)
     elif function and method == "outer":
         counterpart = partial(_outer, function)
     elif method == "reduce":
@@ -89,8 +90,22 @@ def array_function(
     return _call(f"np.{name}", FUNCTIONS.get(name), args, kwargs)
 
 
-def _without_options(function: Callable[..., Any], *operands: Any) -> Any:
-    return function(*operands)
+def _in_dtype(function: Callable[..., Any], *operands: Any, dtype: Any = None) -> Any:
+    """NumPy computes in `dtype`, so the operands are converted first, within their kind."""
+    if dtype is None:
+        return function(*operands)
+    nodes, dtype = list(map(as_node, operands)), as_dtype(dtype)
+    result = function(*nodes)
+    if isinstance(result, Node) and result.dtype == dtype == BOOL:
+        return result  # A test gives bools of any operands.
+    for x in nodes:
+        adapts = x.weak and x.dtype.kind == "i" and dtype.kind == "u"
+        if not (adapts or np.can_cast(x.dtype, dtype, "same_kind")):
+            raise DTypeError(f"{label(x)} is {x.dtype}, and cannot be computed in {dtype}: Cast it")
+    result = function(*(Cast(x, dtype) for x in nodes))
+    if isinstance(result, Node) and result.dtype != dtype:
+        raise DTypeError(f"{label(result)} cannot be computed in {dtype}: Cast its result")
+    return result
 
 
 def _outer(function: Callable[..., Any], a: Any, b: Any) -> Any:

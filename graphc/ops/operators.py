@@ -8,11 +8,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from graphc.errors import DTypeError, GraphError
-from graphc.ir import Constant, Node, NodeLike, label
+from graphc.ir import Node, NodeLike, label
 from graphc.ops.arithmetic import Abs, Clip, Negative
 from graphc.ops.axes import Axes
+from graphc.ops.counterparts import FUNCTIONS
 from graphc.ops.dispatch import array_function, array_ufunc
-from graphc.ops.elementwise import Elementwise, apply
+from graphc.ops.elementwise import apply
 from graphc.ops.indexing import getitem
 from graphc.ops.logic import Cast
 from graphc.ops.products import Matmul
@@ -44,7 +45,21 @@ _ARITHMETIC = {
     "rshift": "right_shift",
 }
 _ORDER = {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
+_AS_IN_NUMPY = (
+    "argsort",
+    "astype",
+    "copy",
+    "cumsum",
+    "diagonal",
+    "dot",
+    "repeat",
+    "round",
+    "take",
+    "trace",
+)
 _NUMBERS = (Node, int, float, list, tuple, np.ndarray, np.generic)
+_TRUTH = "truth"
+"""In the memo of `a == b` on two nodes: what `bool` gives."""
 
 
 class Incomparable:
@@ -80,22 +95,22 @@ def _equality(function: str) -> Callable[[Node, Any], Any]:
     def compare(self: Node, other: Any) -> Any:
         if not isinstance(other, _NUMBERS):
             return NotImplemented
-        try:
+        if not isinstance(other, Node):
             return apply(function, self, other)
+        truth = (self is other) == (function == "equal")
+        try:
+            result = apply(function, self, other)
         except GraphError as error:
-            if not isinstance(other, Node):
-                raise
-            return Incomparable((self is other) == (function == "equal"), error)
+            return Incomparable(truth, error)
+        result.memo = {_TRUTH: truth}
+        return result
 
     return compare
 
 
 def _truth(self: Node) -> bool:
-    function = self.op.function if isinstance(self.op, Elementwise) else None
-    if function in ("equal", "not_equal"):
-        a, b = self.inputs
-        if not any(isinstance(x, Constant) and x.literal for x in (a, b)):
-            return (a is b) == (function == "equal")
+    if self.memo is not None and _TRUTH in self.memo:
+        return bool(self.memo[_TRUTH])
     raise DTypeError(
         f"{label(self)} has no value until the graph runs, so it cannot steer `if`, `and` or `or`. "
         "Use Where(condition, a, b), or & and |"
@@ -125,7 +140,9 @@ def _no_assignment(self: Node, *_: object) -> NoReturn:
 
 
 def _within_example(reducer: Reducer, method: str, instead: str) -> Callable[..., Node]:
-    def reduce(self: Node, axis: Axes = None, *, keepdims: bool = False) -> Node:
+    def reduce(self: Node, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
+        if dtype is not None:
+            return Cast(reduce(Cast(self, dtype), axis, keepdims=keepdims), dtype)
         warn_if_batched_scalar(self, f"{method}()", instead)
         return reducer(self, axis, False, keepdims=keepdims)
 
@@ -161,8 +178,11 @@ _METHODS: dict[str, Any] = {
     "__array_function__": array_function,
     "T": property(Transpose),
     "mT": property(lambda self: SwapAxes(self, -1, -2)),
-    "astype": Cast,
-    "clip": Clip,
+    "__divmod__": lambda self, other: (self // other, self % other),
+    "__rdivmod__": lambda self, other: (other // self, other % self),
+    "__round__": lambda self, ndigits=0: self.round(ndigits),
+    **{name: FUNCTIONS[name] for name in _AS_IN_NUMPY},
+    "clip": lambda self, min=None, max=None: Clip(self, min, max),
     "flatten": Flatten,
     "ravel": Flatten,
     "squeeze": Squeeze,

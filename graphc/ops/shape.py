@@ -158,7 +158,10 @@ def Slice(
     ranges = [range(size)[first:last] for size, first, last in zip(x.shape, begin, end)]
     for size, first, last, taken in zip(x.shape, begin, end, ranges):
         if max(abs(first), abs(last)) > size or taken.start > taken.stop:
-            raise ShapeError(f"Slice cannot take {begin} to {end} of {label(x)}")
+            raise ShapeError(
+                f"Slice cannot take {begin} to {end} of {label(x)}. "
+                "To stop at the edge, write x[begin:end]"
+            )
     return SliceOp.of(ranges)(x, name=name)
 
 

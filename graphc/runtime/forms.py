@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence, ValuesView
 from types import NoneType
 from typing import Any, TypeAlias
 
@@ -49,7 +49,8 @@ def _kind(cls: type) -> type | None:
         return dict
     if issubclass(cls, tuple):
         return cls if hasattr(cls, "_make") else tuple
-    return list if issubclass(cls, Sequence) and not issubclass(cls, str | bytes) else None
+    is_list = issubclass(cls, Sequence | ValuesView) and not issubclass(cls, str | bytes)
+    return list if is_list else None
 
 
 class Form:

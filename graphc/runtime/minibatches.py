@@ -16,7 +16,7 @@ from graphc.runtime.sizes import as_count
 
 
 class Minibatches:
-    """Feed dicts, read as they are needed. Each pass over them gives the same ones."""
+    """Feed dicts, read as they are needed. Each pass gives those that `next` has not taken."""
 
     def __init__(self, feeds: Feeds, size: int, seed: int | None, drop_last: bool) -> None:
         self._feeds = dict(feeds)
@@ -31,9 +31,16 @@ class Minibatches:
         return len(self._starts)
 
     def __iter__(self) -> Iterator[dict[Any, Any]]:
-        for start in self._starts:
-            span = slice(start, min(start + self._size, self._length))
-            yield self._feeds | {key: self._rows(value, span) for key, value in self._cut.items()}
+        return map(self._at, self._starts)
+
+    def __next__(self) -> dict[Any, Any]:
+        first = next(iter(self))
+        self._starts = self._starts[1:]
+        return first
+
+    def _at(self, start: int) -> dict[Any, Any]:
+        span = slice(start, min(start + self._size, self._length))
+        return self._feeds | {key: self._rows(value, span) for key, value in self._cut.items()}
 
     def _rows(self, value: Any, span: slice) -> Any:
         if self._order is None:
@@ -49,7 +56,7 @@ class Minibatches:
 def batches(
     feeds: Feeds, size: int, shuffle: bool = False, seed: int | None = None, drop_last: bool = False
 ) -> Minibatches:
-    """The minibatches of a feed dict, `size` examples each: an iterable with a length.
+    """The minibatches of a feed dict, `size` examples each: an iterable with `len` and `next`.
 
     Feeds of unbatched nodes, and numbers, go into every minibatch whole. Each call shuffles anew,
     unless `seed` fixes the order; `drop_last` leaves out a last one that is smaller.

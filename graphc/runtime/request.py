@@ -10,6 +10,7 @@ import numpy as np
 from graphc import ops
 from graphc.errors import BatchError, DTypeError, FeedError, GraphError, ShapeError
 from graphc.ir import (
+    Array,
     Computation,
     Constant,
     Node,
@@ -20,6 +21,7 @@ from graphc.ir import (
     label,
     topological,
 )
+from graphc.runtime.arrays import to_host
 from graphc.runtime.forms import Form
 from graphc.transforms.grad import with_origins
 
@@ -60,15 +62,8 @@ class Request:
 
     def by_node(self, feeds: Feeds | None, what: str = "feeds") -> dict[Node, Any]:
         """The feeds, with leaves in the place of names."""
-        if feeds is None:
-            return {}
-        if not hasattr(feeds, "keys"):
-            raise FeedError(
-                f"{what} must be a dict from Placeholders, or their names, to arrays, "
-                f"not a {type(feeds).__name__}"
-            )
-        keys = list(feeds.keys())
-        return {leaf: feeds[key] for leaf, key in zip(self.resolve(keys), keys)}
+        feeds = as_feeds(feeds, what)
+        return dict(zip(self.resolve(feeds), feeds.values()))
 
     def resolve(self, keys: Any) -> list[Node]:
         """The leaf that each key means."""
@@ -100,6 +95,27 @@ class Request:
         return named[0]
 
 
+def as_feeds(feeds: Feeds | None, what: str = "feeds") -> dict[Any, Any]:
+    """A new dict of whatever has keys, such as a file of arrays."""
+    if feeds is None:
+        return {}
+    if not hasattr(feeds, "keys"):
+        raise FeedError(
+            f"{what} must be a dict from Placeholders, or their names, to arrays, "
+            f"not a {type(feeds).__name__}"
+        )
+    return dict(feeds)
+
+
+def next_array(variable: Variable, value: Any) -> Array:
+    """A number or an array in `updates`, in the Variable's dtype and shape."""
+    what = f"The update of {label(variable)}"
+    array = as_array(to_host(value), variable.dtype, what)
+    if array.ndim and array.shape != variable.shape:
+        raise ShapeError(f"{what} must have its shape, but has {array.shape}")
+    return array if array.ndim else np.full(variable.shape, array)
+
+
 def _as_list(inputs: Any) -> list[Any]:
     if isinstance(inputs, Mapping):
         raise FeedError("inputs must be a list of Placeholders: pass the feeds to the Program")
@@ -117,8 +133,7 @@ def _next_value(variable: Variable, value: NodeLike) -> Node:
         raise GraphError(f"Only Variables can be updated, not {variable!r:.60}")
     what = f"The update of {label(variable)}"
     if not isinstance(value, Node):
-        array = as_array(value, variable.dtype, what)
-        value = Constant(array if array.ndim else np.broadcast_to(array, variable.shape))
+        value = Constant(next_array(variable, value))
     if value.batched:
         raise BatchError(
             f"{what} is {label(value)}, which is batched: reduce it first, with BatchMean say",

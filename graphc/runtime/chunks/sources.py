@@ -55,9 +55,9 @@ class Stream:
             )
         self._chunks, self._request = chunks, request
         self.in_memory = type(chunks) in (list, tuple)
-        self.one_shot = isinstance(chunks, Iterator)
         # The first chunk shows what is fed. The first pass goes on from it, so it is read once.
         iterator = iter(chunks)
+        self.one_shot = iterator is chunks
         head = list(itertools.islice(iterator, 1))
         self._started: Iterator[Feeds] | None = itertools.chain(head, iterator)
         try:
