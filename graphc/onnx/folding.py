@@ -59,7 +59,7 @@ class Folder:
         """The sizes, one of which may be a multiple of the batch size."""
         one, two = (array.ravel() for array in self._evaluate(x))
         growing = np.flatnonzero(one != two).tolist()
-        if len(growing) > 1 or any(two[axis] != 2 * one[axis] for axis in growing):
+        if len(growing) > 1 or any(int(two[axis]) != 2 * int(one[axis]) for axis in growing):
             raise MixesExamples("it needs a shape with one multiple of the batch size at most")
         return Dims(tuple(map(int, one)), growing[0] if growing else None)
 

@@ -5,11 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from onnx.checker import ValidationError
+from onnx.shape_inference import InferenceError
+
 from graphc.errors import FormatError, GraphError
 from graphc.onnx.values import MixesExamples
 
-# What a converter raises when it is given attributes or shapes that the specification forbids.
-_MALFORMED = (ArithmeticError, LookupError, MemoryError, RuntimeError, TypeError, ValueError)
+# What a converter, or ONNX itself, raises on attributes or shapes that the specification forbids.
+_MALFORMED = (
+    InferenceError,
+    ValidationError,
+    ArithmeticError,
+    LookupError,
+    MemoryError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
 
 _BATCH_ADVICE = (
     "To run the model once for each example, pass batched=True, and whole shapes that start with 1 "

@@ -41,7 +41,7 @@ def read_model(source: Any) -> tuple[onnx.ModelProto, Path | None]:
         path = Path(source).absolute()
         model, origin, what = _parsed(path.read_bytes(), str(source)), path, str(source)
     else:
-        raise DTypeError(f"An ONNX model is a path or a ModelProto, not a {type(source).__name__}")
+        raise DTypeError(f"An ONNX model is a path or a ModelProto, not {source!r:.60}")
     if not model.graph.output or not model.opset_import:
         raise FormatError(f"{what} is damaged, or is no ONNX model: it has no outputs or no opset")
     return model, origin

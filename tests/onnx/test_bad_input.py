@@ -160,6 +160,7 @@ def test_external_data_that_is_short_missing_or_has_no_folder(split_model):
     assert "no such file" in refusal(split_model, graph.FormatError)
 
 
+OPERATORS = sorted(schema.name for schema in onnx.defs.get_all_schemas())
 NUMBERS = [0, 1, -1, 2, 3, -7, 10**6, 2**31, 2**62, -(2**63)]
 
 
@@ -173,7 +174,7 @@ def mutate(model, rng):
     tensor = pick(graph_.initializer)
     match rng.integers(8):
         case 0:
-            node.op_type = pick([schema.name for schema in onnx.defs.get_all_schemas()])
+            node.op_type = pick(OPERATORS)
         case 1 if node.input:
             node.input[rng.integers(len(node.input))] = pick(
                 ["", tensor.name, *pick(graph_.node).output]

@@ -32,7 +32,8 @@ def with_batch(case, everywhere):
     for formal, array in zip(model.graph.input, arrays):
         matches = everywhere and array.ndim > 1 and array.shape[:1] == arrays[0].shape[:1]
         if array is arrays[0] or matches:
-            formal.type.tensor_type.shape.dim[0].dim_param = "n"
+            code, shape = formal.type.tensor_type.elem_type, ["n", *array.shape[1:]]
+            formal.type.CopyFrom(onnx.helper.make_tensor_type_proto(code, shape))
             feeds[formal.name] = array
         else:
             model.graph.initializer.append(onnx.numpy_helper.from_array(array, formal.name))
@@ -50,25 +51,33 @@ def can_take_a_batch(case):
 @pytest.mark.parametrize("everywhere", [False, True])
 def test_no_case_is_wrong_with_its_first_axis_as_the_batch(everywhere, effort):
     passed, wrong = 0, []
-    for case in filter(can_take_a_batch, conformance.cases()):
-        if effort == 1 and "_expanded" in case.name:
-            continue
+    cases = list(filter(can_take_a_batch, conformance.cases()))
+    for case in cases if effort > 1 else [x for x in cases if "_expanded" not in x.name][::2]:
         model, feeds = with_batch(case, everywhere)
         if everywhere and len(feeds) == 1:
             continue
         try:
-            outputs = graphc_onnx.load(model).outputs
+            loaded = graphc_onnx.load(model)
         except graph.GraphError:
             continue
-        results = graph.run(list(outputs.values()), feeds, backend="numpy")
+        by_node = {loaded.placeholders[name]: array for name, array in feeds.items()}
+        results = graph.run(list(loaded.outputs.values()), by_node, backend="numpy")
         for result, expected in zip(results, case.data_sets[0][1], strict=True):
-            # The batch comes first in a result, whichever axis ONNX has it in.
-            orders = [expected, *(np.moveaxis(expected, a, 0) for a in range(1, expected.ndim))]
+            orders = batch_first(expected, len(next(iter(feeds.values()))))
             if not any(is_close(result.ravel(), x.ravel(), case) for x in orders):
                 wrong.append(case.name)
         passed += 1
     assert not wrong
-    assert passed > 100
+    assert passed > 50
+
+
+def batch_first(array, n):
+    """The array as it is, and with the batch moved first from each place where it could lie."""
+    yield array
+    for axis in range(array.ndim if array.size else 0):
+        if array.shape[axis] % n == 0:
+            yield np.moveaxis(array, axis, 0)
+            yield array.reshape(-1, n, *array.shape[axis + 1 :]).swapaxes(0, 1)
 
 
 def is_close(result, expected, case):

@@ -7,6 +7,7 @@ from scipy import special
 
 from graphc import graph
 from graphc import onnx as graphc_onnx
+from tests import random_graphs
 from tests.onnx.models import assert_same, convnet, normal, padded_tokens, reference, transformer
 from tests.ops.table import ROWS
 
@@ -90,6 +91,20 @@ def test_the_gradients_of_the_table_run_in_onnx_runtime(row):
     expected = graph.run(outputs, case.feeds, backend="numpy")
     expected = {name: np.asarray(value) for name, value in expected.items()}
     assert_same(reference(model, by_name(model, case.feeds)), expected, 1e-10)
+
+
+def test_random_graphs_run_in_onnx_runtime(effort):
+    checked = 0
+    for seed in range(40 * effort):
+        case = random_graphs.generate(seed)
+        model = exported({f"y{k}": root for k, root in enumerate(case.computation.roots)})
+        if not case.n or "RandomUniform" in operators(model):
+            continue
+        feeds = {x.name: case.n for x in model.graph.input} | by_name(model, case.feeds)
+        results = reference(model, feeds).values()
+        assert not random_graphs.fault(case, lambda _, results=results: results), seed
+        checked += 1
+    assert checked > 20
 
 
 TAILS = [0.0, 1e-300, 1e-9, 0.3, 0.999, 1, 1.999, 2.001, 5.5, 25, 710, 1e22, np.inf]

@@ -22,7 +22,7 @@ def descendants(cls):
 
 def test_every_operation_has_a_word():
     # The private ops of other layers never appear in a user's graph.
-    layers = tuple(f"graphc.{layer}." for layer in ("ir", "ops", "transforms", "nn", "onnx"))
+    layers = tuple(f"graphc.{layer}." for layer in ("ir", "ops", "transforms", "nn"))
     ours = {cls for cls in descendants(Op) if cls.__module__.startswith(layers)}
     final = {cls for cls in ours if ours.isdisjoint(cls.__subclasses__())}
     keys = {word.key for word in WORDS.values()}

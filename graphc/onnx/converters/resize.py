@@ -136,13 +136,13 @@ def _sources(
 
 
 def _linear(distance: Table) -> Table:
-    return np.maximum(1 - distance, 0)
+    return np.where(distance < 1, 1 - distance, 0)
 
 
 def _cubic(a: float, distance: Table) -> Table:
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     far = ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
-    return np.select([distance <= 1, distance < 2], [near, far])
+    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
 
 def _blended(x: Node, axis: int, taps: Table, weights: Table) -> Node:

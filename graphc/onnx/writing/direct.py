@@ -1,17 +1,18 @@
-"""Operations that runtimes have fast kernels for. They are kept from being decomposed."""
+"""Kept from decomposing: operations that runtimes have fast kernels for, and empty ones."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from graphc import ops
-from graphc.ir import Node
+from graphc.ir import Node, Op
 from graphc.ir.dtypes import FLOAT32
 from graphc.onnx.values import cast
 from graphc.onnx.writing.operators import direct, pointwise
 from graphc.ops.activations import LogSoftmaxOp, ReLUOp, SoftmaxOp
 from graphc.ops.convolution import ConvolutionOp
 from graphc.ops.pooling import AveragePooling2dOp, MaxPooling2dOp
+from graphc.ops.primitives import BatchBroadcastOp, BroadcastOp
 from graphc.ops.windows import Windows
 from graphc.transforms.rewriting import Rewrites
 
@@ -21,6 +22,15 @@ DIRECT = Rewrites()
 def _has_kernel(node: Node) -> bool:
     """Runtimes agree only on float32, and on tensors that are not empty."""
     return node.dtype == FLOAT32 and all(x.size for x in (node, *node.inputs))
+
+
+@DIRECT.on(Op)
+def empty(node: Node) -> Node | None:
+    """Runtimes refuse, or crash on, sorts and loops of nothing."""
+    if node.size or not node.inputs or isinstance(node.op, BatchBroadcastOp | BroadcastOp):
+        return None
+    nothing = ops.Full(node.shape, 0, node.dtype)
+    return nothing if node.batch is None else BatchBroadcastOp(node.batch)(nothing)
 
 
 @DIRECT.on(ReLUOp)

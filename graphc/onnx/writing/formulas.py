@@ -108,28 +108,33 @@ def _has_minus(x: Node) -> Node:
     return (x < 0) | (1 / x < 0)
 
 
-@formula("mod")
+@formula("mod", on="f")
 def mod(a: Node, b: Node) -> Node:
-    truncated, moves = _remainder(a, b)
-    return Where(moves, truncated + b, truncated)
+    truncated = pointwise("Mod", a, b, fmod=1)
+    return Where(_floor_differs(truncated, a, b), truncated + b, truncated)
 
 
-@formula("floor_divide")
+@formula("floor_divide", on="f")
 def floor_divide(a: Node, b: Node) -> Node:
-    truncated, moves = _remainder(a, b)
-    if a.dtype.kind == "f":
-        return Where(b == 0, a / b, ops.Round((a - truncated) / b) - cast(moves, a.dtype))
-    quotient = pointwise("Div", a, _harmless(b)) - cast(moves, a.dtype)
+    rest = pointwise("Mod", a, b, fmod=1)
+    quotient = ops.Round((a - rest) / b) - cast(_floor_differs(rest, a, b), a.dtype)
+    return Where(b == 0, a / b, quotient)
+
+
+@formula("mod", on="i u")
+def integer_mod(a: Node, b: Node) -> Node:
+    return pointwise("Mod", a, _harmless(b))
+
+
+@formula("floor_divide", on="i u")
+def integer_floor_divide(a: Node, b: Node) -> Node:
+    quotient = pointwise("Div", a, _harmless(b)) - cast(_floor_differs(a % b, a, b), a.dtype)
     return Where(b == _harmless(b), quotient, a * b)
 
 
-def _remainder(a: Node, b: Node) -> tuple[Node, Node]:
-    """The remainder with the sign of `a`, and where that is not the sign of `b`."""
-    if a.dtype.kind == "f":
-        rest = pointwise("Mod", a, b, fmod=1)
-    else:
-        rest = a - pointwise("Div", a, _harmless(b)) * _harmless(b)
-    return rest, (rest != 0) & ((rest < 0) != (b < 0))
+def _floor_differs(rest: Node, a: Node, b: Node) -> Node:
+    """Where rounding `a / b` down is not rounding it towards zero, as ONNX does."""
+    return (rest != 0) & ((a < 0) != (b < 0))
 
 
 def _harmless(b: Node) -> Node:

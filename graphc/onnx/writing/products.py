@@ -40,12 +40,15 @@ def _matmul(w: Writer, operands: list[str], terms: list[str], output: str) -> st
         return None
     if len(columns) > 1 or (stack and (len(rows), len(columns)) != (1, 1)):
         return None
-    if not (rows and columns) and (left, right) != (rows + inner, inner + columns):
-        return None  # ONNX Runtime fuses a Transpose into a product with a vector wrongly.
 
     def arranged(x: str, have: str, want: str) -> str:
         return w.transpose(x, [have.index(c) for c in want])
 
     a = arranged(operands[0], left, stack + rows + inner)
     b = arranged(operands[1], right, stack + inner + columns)
-    return arranged(w("MatMul", a, b), stack + rows + columns, output)
+    # A vector becomes a matrix, since ONNX Runtime fuses a Transpose with its product wrongly.
+    a = a if rows else w("Unsqueeze", a, w.constant([0]))
+    b = b if columns else w("Unsqueeze", b, w.constant([1]))
+    added = [-2] * (not rows) + [-1] * (not columns)
+    product = w("Squeeze", w("MatMul", a, b), w.constant(added)) if added else w("MatMul", a, b)
+    return arranged(product, stack + rows + columns, output)
