@@ -70,7 +70,9 @@ class Layout:
         bases_end = self.bases_start + 8 * (records.FIRST_ARRAY_BASE + len(self.arrays))
         self.shared_start = aligned(bases_end)
         self.private_start = self.shared_start + plan.shared_bytes
-        self.arena_bytes = self.private_start + threads * plan.private_bytes
+        is_shared = any(isinstance(step, Sweep) and step.share for step in self.steps)
+        self.private_parts = threads if is_shared else 1
+        self.arena_bytes = self.private_start + self.private_parts * plan.private_bytes
 
         late = [x for step in walk(_after_commit(plan.steps)) for x in used_by(step)]
         self.late_inputs = sorted({self._numbers[x] for x in late if x.role == "input"})

@@ -63,7 +63,7 @@ def guarded(at_end):
             own = layout.plan.private_bytes
             starts = {
                 "shared": [layout.shared_start],
-                "private": [layout.private_start + thread * own for thread in range(threads)],
+                "private": [layout.private_start + n * own for n in range(layout.private_parts)],
             }
             for buffer in layout.plan.buffers:
                 for start in starts.get(buffer.role, ()):

@@ -108,3 +108,13 @@ def test_every_run_of_a_profile_starts_from_the_variables_values():
     program = graph.compile(table[position], [table], updates=updates, backend="native")
     assert "in all" in program.profile(np.ones(1))
     assert position.value == 0
+
+
+@pytest.mark.parametrize("is_table", [True, False])
+def test_many_threads_do_not_each_get_a_large_gradient(monkeypatch, is_table):
+    monkeypatch.setenv("GRAPHC_THREADS", "64")
+    weights = graph.Placeholder((4096, 4096), dtype="float32")
+    x = graph.Placeholder((4096,), batched=True, dtype="int64" if is_table else "float32")
+    loss = graph.BatchSum(graph.Tanh(weights[x[:3]] if is_table else x @ weights).sum())
+    program = graph.compile(graph.Grad(loss, weights), [weights, x], backend="native")
+    assert program._executable.layout.arena_bytes < 8 * 4 * weights.size
