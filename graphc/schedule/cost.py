@@ -21,6 +21,8 @@ _CYCLES = {
 _ACROSS_LANES = 3.0  # For each result of a reduction along the lanes.
 _TRANSPOSED = 0.3  # For each element that is turned round in registers.
 
+CLOSE_STRIDE = 4
+"""Up to this stride, loading the whole stretch and picking lanes is quicker than a gather."""
 SCATTERED = 2.5
 """Each lane of an access that is not to consecutive elements."""
 LAUNCH = 50.0
@@ -59,6 +61,9 @@ def cycles(kernel: Kernel, examples: int, machine: Machine) -> float:
         assert lane is not None
         total = _vectors(sizes, lane, lanes) * _SIMPLE + _packing(kernel, sizes, lane)
     else:
+        if kernel.fold is not None and lane is not None:
+            sizes[kernel.fold] = -(-sizes[kernel.fold] // (lanes // sizes[lane]))
+            results[kernel.fold] = sizes[kernel.fold]
         total = _vectors(sizes, lane, lanes) * _pass(kernel, False, lane, lanes)
     if not kernel.reductions:
         return total
@@ -90,7 +95,10 @@ def _pass(kernel: Kernel, is_outer: bool, lane: int | None, lanes: int) -> float
         if follows or stride(term.operand):
             varying.add(number)
         is_strided = term.op != "position" and stride(term.operand) not in (0, 1)
-        total += lanes * SCATTERED * (is_strided or (term.op == "gather" and follows))
+        if is_strided and 0 < stride(term.operand) <= CLOSE_STRIDE and not term.args:
+            total += stride(term.operand)
+        elif is_strided or (term.op == "gather" and follows):
+            total += lanes * SCATTERED
     for store in stores:
         is_scattered = stride(store.operand) != 1 or store.index in varying
         total += lanes * SCATTERED * (is_scattered and store.mode != "fault")

@@ -86,6 +86,8 @@ class Kernel(NamedTuple):
     """Whether a launch may ask for only one part of the work."""
     shares_reduction: bool = False
     """Whether those parts divide a reduced axis, each leaving a partial result of its own."""
+    fold: int | None = None
+    """If the lanes' axis is short: the one whose rows of it share a vector."""
 
     def axes_of(self, kind: str) -> list[int]:
         """The axes of one kind."""

@@ -53,12 +53,14 @@ def lay_out(draft: Draft, tile: int, machine: Machine, hoisting: Hoisting | None
             kernel = Kernel(axes, accesses, terms, stores, position)
             if draft.is_product and _can_tile(kernel):
                 kernel = kernel._replace(is_product=True)
+            else:
+                kernel = kernel._replace(fold=_fold(kernel, machine))
             operands, priced = [x for _, x in located], kernel
             if hoisting is not None and hoisting.is_possible(kernel, operands):
                 priced = hoisting.rewritten(kernel)
             cycles = cost.cycles(priced, examples, machine)
             if unusual:  # What outlasts a tile has to be turned back, as a rule.
-                lasting = sum(x.step_size for x in unusual if x.role == "shared")
+                lasting = sum(x.step_size for x in unusual if x.role == "shared" and tile > 1)
                 cycles = cycles * _UNUSUAL_LAYOUT + lasting * cost.SCATTERED
             yield _Choice(cycles, kernel, operands, strides)
 
@@ -173,6 +175,25 @@ def _simplified(
     order = sorted(kept, key=lambda n: (n == lane, -sum(map(abs, columns[n]))))
     accesses = tuple(Access(tuple(x.get(n, 0) for n in order), x.get(INDEX, 0)) for x in steps)
     return tuple(kept[n] for n in order), accesses, None if lane is None else order.index(lane)
+
+
+def _fold(kernel: Kernel, machine: Machine) -> int | None:
+    """An axis that can fill the rest of a vector, with all of its elements still close together."""
+    lane, parallel = kernel.lane, kernel.axes_of("parallel")
+    if lane not in parallel or len(parallel) < 2 or kernel.turned_axis() is not None:
+        return None
+    (size, _, is_batched), fold = kernel.axes[lane], parallel[-2]
+    if is_batched or 2 * size > cost.lane_count(kernel.terms, machine.vector_bytes):
+        return None
+    pairs = [(access.strides[fold], access.strides[lane]) for access in kernel.accesses]
+    dense = [store.operand for store in kernel.stores if store.mode != "fault"]
+    dense += [term.operand for term in kernel.terms if term.op == "load" and term.args]
+    close = [term.operand for term in kernel.terms if term.op in ("load", "total")]
+    if any(term.op == "gather" for term in kernel.terms) or kernel.axes_of("serial"):
+        return None
+    is_close = all(0 <= pairs[x][0] <= 2 * size and 0 <= pairs[x][1] <= 1 for x in close)
+    is_plain = all(store.mode != "scatter" for store in kernel.stores)
+    return fold if is_plain and is_close and all(pairs[x] == (size, 1) for x in dense) else None
 
 
 def _can_tile(kernel: Kernel) -> bool:

@@ -62,6 +62,8 @@ def run_einsum(spec, n, sizes, dtype):
         ("nij,njk->nik", 130, {"i": 3, "j": 3, "k": 3}, "float64"),
         ("ij->ji", 0, {"i": 301, "j": 77}, "float32"),
         ("nij->nj", 40, {"i": 900, "j": 70}, "float32"),
+        ("nij,j->nij", 7, {"i": 3001, "j": 3}, "float32"),
+        ("nij,ni->nij", 7, {"i": 13, "j": 2}, "float64"),
     ],
 )
 def test_products_and_sums_equal_numpys(processor, spec, n, sizes, dtype):

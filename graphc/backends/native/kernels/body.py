@@ -14,9 +14,6 @@ from graphc.ir import DType
 from graphc.schedule import cost
 from graphc.schedule.kernel import Store, Term
 
-# Up to this stride, loading the whole stretch and picking lanes is quicker than a gather.
-_CLOSE_STRIDE = 4
-
 
 def reduce(kind: str, a: Value, b: Value) -> Value:
     """One step of a reduction."""
@@ -62,10 +59,8 @@ class Body:
             return fn.const(np.frombuffer(term.params[0], term.dtype)[0].item(), term.dtype)
         if term.op == "position":
             first = self.loops.pointer(term.operand).address() + self._offset(term.operand)
-            stride = self._stride(term.operand)
-            steps = [lane * stride for lane in range(self.block.lanes if stride else 1)]
-            spread = np.array(steps).astype(term.dtype).tolist()
-            return first.astype(term.dtype) + fn.vector(spread, term.dtype)
+            first, steps = first.astype(term.dtype), self._steps(term.operand)
+            return first + self._per_lane(steps, term.dtype) if any(steps) else first
         if term.op == "load":
             return self._load(term.operand, term.dtype, condition=args[0] if args else None)
         if term.op == "gather":
@@ -82,9 +77,14 @@ class Body:
             return fn.outline(f"{term.op}.whole", lambda *own: scalar.apply(term.op, own), *args)
         return scalar.apply(term.op, args, term.params)
 
-    def _stride(self, operand: int) -> int:
-        axis = self.block.axis
-        return 0 if axis is None else self.kernel.accesses[operand].strides[axis]
+    def _row_length(self) -> int:
+        return 1 if self.block.inner is None else self.kernel.axes[self.block.inner].size
+
+    def _steps(self, operand: int) -> list[int]:
+        """How far the element of each lane that is in use lies from the first's."""
+        block, strides, size = self.block, self.kernel.accesses[operand].strides, self._row_length()
+        outer, inner = (0 if axis is None else strides[axis] for axis in (block.axis, block.inner))
+        return [row * outer + n * inner for row in range(block.lanes // size) for n in range(size)]
 
     def _offset(self, operand: int) -> Value:
         strides = self.kernel.accesses[operand].strides
@@ -99,30 +99,43 @@ class Body:
             return pointer
         return pointer.offset(index * self.kernel.accesses[operand].index_stride, dtype)
 
-    def _spread(self, pointer: Pointer, stride: int, dtype: DType) -> Pointer:
+    def _spread(self, pointer: Pointer, steps: list[int], dtype: DType) -> Pointer:
         """An address for each lane, unless they are consecutive."""
-        if stride == 1 and pointer.lanes == 1:
+        if steps == list(range(len(steps))) and pointer.lanes == 1:
             return pointer
-        steps = [lane * stride for lane in range(self.block.lanes)]
-        width = INT32 if abs(steps[-1]) < 2**31 else INT64
-        return pointer.offset(self.fn.vector(steps, width), dtype)
+        width = INT32 if max(map(abs, steps)) < 2**31 else INT64
+        return pointer.offset(self._per_lane(steps, width), dtype)
+
+    def _per_lane(self, steps: list[int], dtype: DType) -> Value:
+        padded = steps + [0] * (self.block.lanes - len(steps))
+        return self.fn.vector(np.array(padded).astype(dtype).tolist(), dtype)
 
     def _load(
         self, operand: int, dtype: DType, index: Value | None = None, condition: Value | None = None
     ) -> Value:
-        pointer, stride = self._address(operand, dtype, index), self._stride(operand)
-        if not stride and pointer.lanes == 1 and (condition is None or condition.lanes == 1):
+        pointer, steps = self._address(operand, dtype, index), self._steps(operand)
+        if not any(steps) and pointer.lanes == 1 and (condition is None or condition.lanes == 1):
             return pointer.load(dtype, mask=condition)
         lanes, mask = self.block.lanes, self.block.mask
-        is_close = 1 < stride <= _CLOSE_STRIDE and lanes == self.loops.lanes and dtype.itemsize >= 4
-        if is_close and pointer.lanes == 1 and condition is None and self.fn.target.has_masks:
-            count = self.fn.const(lanes) if self.block.length is None else self.block.length
-            width = lanes << (stride - 1).bit_length()
-            stretch = pointer.load(dtype, width, first_lanes((count - 1) * stride + 1, width))
-            return self.fn.shuffle(stretch, None, range(0, lanes * stride, stride))
+        is_close = min(steps) == 0 and max(steps) < cost.CLOSE_STRIDE * self.loops.lanes
+        is_plain = pointer.lanes == 1 and condition is None
+        if is_close and is_plain and steps != list(range(len(steps))):
+            return self._picked(pointer, operand, dtype, steps)
         if condition is not None:
             mask = condition if mask is None else mask & condition
-        return self._spread(pointer, stride, dtype).load(dtype, lanes, mask)
+        return self._spread(pointer, steps, dtype).load(dtype, lanes, mask)
+
+    def _picked(self, pointer: Pointer, operand: int, dtype: DType, steps: list[int]) -> Value:
+        """Loads the stretch that the lanes' elements lie in, and picks them out."""
+        fn, block = self.fn, self.block
+        assert block.axis is not None
+        last = fn.const(max(steps))
+        if block.length is not None:
+            missing = len(steps) // self._row_length() - block.length
+            last -= missing * self.kernel.accesses[operand].strides[block.axis]
+        width = max(2, 1 << max(steps).bit_length())
+        stretch = pointer.load(dtype, width, first_lanes(last + 1, width))
+        return fn.shuffle(stretch, None, steps + [0] * (block.lanes - len(steps)))
 
     def _store(self, store: Store) -> None:
         value = self.values[store.value].splat(self.block.lanes)
@@ -133,7 +146,7 @@ class Body:
             return
         pointer, mask = self._address(store.operand, value.dtype, index), self.block.mask
         if value.lanes > 1:
-            pointer = self._spread(pointer, self._stride(store.operand), value.dtype)
+            pointer = self._spread(pointer, self._steps(store.operand), value.dtype)
         if store.mode == "scatter":
             value = reduce("sum", pointer.load(value.dtype, value.lanes, mask), value)
         elif store.mode == "accumulate" or (store.outer and self.kernel.shares_reduction):

@@ -47,6 +47,8 @@ class Block(NamedTuple):
     lanes: int = 1
     length: Value | None = None
     mask: Value | None = None
+    inner: int | None = None
+    """With this, each position takes as many lanes as this axis is long."""
 
 
 SCALAR = Block(None)
@@ -144,6 +146,15 @@ class Loops:
                 if within is not None:
                     stack.enter_context(fn.if_((start <= whole) & (stop > whole)))
                 yield Block(axis, whole, width, fn.const(rest), mask)
+
+    def folded(self, axis: int, inner: int, within: tuple[Value, Value] | None) -> Iterator[Block]:
+        """Covers two axes with vectors, each of which holds a few whole rows of the short one."""
+        size = self.kernel.axes[inner].size
+        start, stop = within or (self.fn.const(0), self.extent(axis))
+        with self.fn.loop(start, stop, self.lanes // size) as position:
+            rows = self.fn.minimum(stop - position, self.lanes // size)
+            mask = first_lanes(rows * size, self.lanes)
+            yield Block(axis, position, self.lanes, rows, mask, inner)
 
     def _masked(self, axis: int, start: Value, stop: Value, lanes: int) -> Iterator[Block]:
         with self.fn.loop(start, stop, lanes) as position:

@@ -71,7 +71,8 @@ class _Map:
             if lane in self.reduced:
                 self._across_lanes()
                 return
-            with self.loops.nest([n for n in self.others if n != lane], self.ranges) as counters:
+            outer = [n for n in self.others if n not in (lane, self.kernel.fold)]
+            with self.loops.nest(outer, self.ranges) as counters:
                 for block in self._blocks(lane, self.width):
                     self._within_lanes(counters, block)
 
@@ -79,6 +80,8 @@ class _Map:
         """Narrows one axis to this part's range, if any can be divided."""
         kernel = self.kernel
         axes = kernel.axes_of("reduced" if kernel.shares_reduction else "parallel")
+        if kernel.fold is not None:
+            axes = [axis for axis in axes if axis != kernel.lane]
 
         def unit(axis: int) -> int:
             if axis == kernel.lane:
@@ -132,6 +135,8 @@ class _Map:
     def _blocks(self, axis: int | None, lanes: int) -> Iterator[Block]:
         if axis is None:
             return iter([SCALAR])
+        if (fold := self.kernel.fold) is not None:
+            return self.loops.folded(fold, axis, self.ranges.get(fold))
         extent = self.loops.extent(axis)
         return self.loops.blocks(axis, extent, lanes, self.is_short, self.ranges.get(axis))
 
