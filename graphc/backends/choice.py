@@ -15,6 +15,7 @@ from graphc.ir import Computation
 _VARIABLE = "GRAPHC_BACKEND"
 # Each back end, the default first, with the package that it needs.
 _PACKAGES = {"native": "llvmlite.binding", "numpy": "numpy", "cupy": "cupy"}
+_FIXES = {"cupy": ": install cupy-cuda13x, or cupy-cuda12x if the driver is for CUDA 12"}
 
 
 def available() -> list[str]:
@@ -70,5 +71,6 @@ def _obstacle(name: str) -> str | None:
     try:
         importlib.import_module(module)
     except (ImportError, OSError) as error:
-        return f"it needs the package {module.partition('.')[0]}, which did not load ({error})"
+        package = module.partition(".")[0]
+        return f"it needs the package {package}, which did not load ({error}){_FIXES.get(name, '')}"
     return None

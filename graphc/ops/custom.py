@@ -109,10 +109,10 @@ class CustomCall(HostOp):
         results = [xp.empty((n, *x.shape), x.dtype) for x in node.type.parts or [node.type]]
         for examples in [slice(None)] if self.custom.vectorized and n else range(n):
             given = self._ask("evaluate", node.source, xp, *(x[examples, ...] for x in arrays))
-            self._store(node, given, [result[examples, ...] for result in results])
+            self._store(xp, node, given, [result[examples, ...] for result in results])
         return tuple(results) if node.type.parts else results[0]
 
-    def _store(self, node: Node, given: Any, places: Sequence[Array]) -> None:
+    def _store(self, xp: Any, node: Node, given: Any, places: Sequence[Array]) -> None:
         wrapped = _is_list(given) and len(given) == 1 and np.shape(given[0]) == places[0].shape
         if len(places) == 1 and not (wrapped or isinstance(given, tuple)):
             given = [given]
@@ -130,7 +130,7 @@ class CustomCall(HostOp):
                     f"{what} must be {place.dtype}, as infer says, but is {value.dtype}",
                     node.source,
                 )
-            place[...] = value
+            place[...] = xp.asarray(value)
 
     def _count(self, method: str, given: Any, count: int, each: str, source: Source | None) -> None:
         if not _is_list(given) or len(given) != count:

@@ -10,11 +10,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from graphc.backends import memory
 from graphc.backends.cupy import device, variables
 from graphc.backends.cupy.blas import Gemm
 from graphc.backends.cupy.code import Code
 from graphc.backends.cupy.layout import Catalogue, Layout
-from graphc.backends.cupy.script import Call, Evaluation, View, commands
+from graphc.backends.cupy.script import LONG_WORK, Call, Evaluation, View, commands
 from graphc.backends.cupy.stretch import MOST_RECORDINGS, Bases, Stretch, call_all
 from graphc.ir import Array, Batch
 from graphc.ops.primitives import CheckIndex
@@ -58,6 +59,7 @@ class Binding:
             return (sizes[buffer.batch], *buffer.shape) if buffer.batch else buffer.shape
 
         self._outputs = [(shape(x), x.dtype) for x in self._plan.outputs]
+        self._output_bytes = sum(math.prod(shape) * x.itemsize for shape, x in self._outputs)
         first = list(itertools.islice(self._cut(), _MOST_KEPT_ACTIONS + 1))
         self._actions = first if len(first) <= _MOST_KEPT_ACTIONS else None
         self._can_record = any(isinstance(x, Stretch) and x.can_record for x in self._actions or ())
@@ -69,6 +71,8 @@ class Binding:
     ) -> list[Array]:
         """The outputs, as CuPy arrays if `on_device`. With `instead`, no Variable changes."""
         cupy, stream, cuda = self._cupy, self.stream.ptr, self._cupy.cuda
+        if not on_device:
+            memory.require(self._output_bytes, "This run")
         arena = self._arena or cuda.alloc(self._layout.arena_bytes)
         bases, kept = [*self._fixed, arena.ptr], []
         copy, either_way = cuda.runtime.memcpyAsync, cuda.runtime.memcpyDefault
@@ -135,7 +139,7 @@ class Binding:
         It waits only for the last kernel that checks one, with the work after that already queued.
         """
         calls: list[Call] = []
-        checking, is_unchecked, is_committed = 0, False, False
+        checking, queued, is_unchecked, is_committed = 0, 0, False, False
 
         def flush(is_due: bool) -> Iterator[Action]:
             nonlocal checking, is_unchecked
@@ -152,10 +156,14 @@ class Binding:
         for command in commands(self._plan.steps, self._layout):
             if isinstance(command, Call):
                 calls.append(command)
-                if command.routine.nest.checks_indices:
+                if command.step in self._catalogue.checking:
                     checking, is_unchecked = len(calls), True
-                if len(calls) >= _LONGEST_STRETCH and not is_committed:
+                queued += command.work
+                if (len(calls) >= _LONGEST_STRETCH or queued >= LONG_WORK) and not is_committed:
                     yield from flush(is_due=False)
+                    if queued >= LONG_WORK:  # Work that is queued cannot be interrupted.
+                        yield functools.partial(_wait, self.stream)
+                        queued = 0
             elif isinstance(command, Evaluation):
                 yield from flush(is_due=True)
                 yield functools.partial(_evaluate, command)
@@ -183,6 +191,10 @@ def _record(event: Any, stream: Any, bases: Bases) -> None:
     event.record(stream)
 
 
+def _wait(stream: Any, bases: Bases) -> None:
+    stream.synchronize()
+
+
 def _check(event: Any, fault: Array, checks: Sequence[Any], bases: Bases) -> None:
     event.synchronize()
     tag, value = fault.tolist()
@@ -207,5 +219,5 @@ def _array(view: View, bases: Bases) -> Array:
         return cupy.empty(view.shape, view.dtype)
     last = sum((size - 1) * stride for size, stride in zip(view.shape, view.strides))
     nbytes, number = last + view.dtype.itemsize, cupy.cuda.runtime.getDevice()
-    memory = cupy.cuda.UnownedMemory(bases[base] + offset, nbytes, None, number)
-    return cupy.ndarray(view.shape, view.dtype, cupy.cuda.MemoryPointer(memory, 0), view.strides)
+    span = cupy.cuda.UnownedMemory(bases[base] + offset, nbytes, None, number)
+    return cupy.ndarray(view.shape, view.dtype, cupy.cuda.MemoryPointer(span, 0), view.strides)

@@ -17,12 +17,13 @@ from graphc.backends.cupy.binding import Binding
 from graphc.backends.cupy.blas import Gemm
 from graphc.backends.cupy.code import Code
 from graphc.backends.cupy.kernels import translation_unit
+from graphc.backends.cupy.kernels.walk import Walk
 from graphc.backends.cupy.layout import Catalogue, Layout
 from graphc.backends.cupy.stretch import Bases
 from graphc.errors import BackendError, FeedError
 from graphc.ir import Array, Batch, Computation, label
 from graphc.schedule import reports
-from graphc.schedule.plan import Machine, Step
+from graphc.schedule.plan import Loop, Machine, Step
 from graphc.schedule.planner import schedule
 
 # The scheduler's vectors, caches and threads are a CPU's. Here they decide nothing.
@@ -65,7 +66,7 @@ class CupyExecutable(Executable):
             elif type(array) is not np.ndarray:
                 return None
             if batch is not None and array.ndim:
-                shape = (sizes.setdefault(batch, len(array)), *shape)
+                shape = (sizes.setdefault(batch, array.shape[0]), *shape)
             is_whole = array.shape == shape and (batch is None or array.ndim)
             if not (is_whole and array.dtype == dtype and array.flags.c_contiguous):
                 return None
@@ -78,19 +79,14 @@ class CupyExecutable(Executable):
 
     def explain(self) -> str:
         layout = self._shown()
-        kernels = [own.routine for step in layout.passes.values() for own in step]
-        products = sum(isinstance(routine, Gemm) for routine in kernels)
-        lengths = ", ".join(map(str, self._last_sizes))
+        routines = [own.routine for step in layout.passes.values() for own in step]
+        products, loops = (sum(isinstance(x, kind) for x in routines) for kind in (Gemm, Walk))
         summary, _, *steps = reports.explain(self.plan, "cupy", 1).split("\n")
-        return "\n".join(
-            [
-                f"cupy:{summary.partition(':')[2]}",
-                f"{f'for {lengths} examples: ' * bool(lengths)}{len(kernels) - products} passes of "
-                f"generated code and {products} of cuBLAS; "
-                f"memory: {layout.arena_bytes / 2**20:.1f} MiB on the device",
-                *steps,
-            ]
-        )
+        lengths = " and ".join(map(str, self._last_sizes))
+        memory = f"memory: {layout.arena_bytes / 2**20:.1f} MiB"
+        passes = f"passes: {len(routines)}; by cuBLAS: {products}; whole loops: {loops}"
+        case = f", for {lengths} examples" if lengths else ""
+        return "\n".join([f"cupy:{summary.partition(':')[2]}", f"{memory}{case}", passes, *steps])
 
     def source(self) -> str:
         routines = (own.routine for step in self._shown().passes.values() for own in step)
@@ -101,7 +97,9 @@ class CupyExecutable(Executable):
         seconds = self._bound(sizes, self._time, inputs, on_device)
         return reports.profile(self.plan, seconds, sizes, device.peak())
 
-    def _time(self, binding: Binding, inputs: Sequence[Array], on_device: bool) -> dict[Step, float]:
+    def _time(
+        self, binding: Binding, inputs: Sequence[Array], on_device: bool
+    ) -> dict[Step, float]:
         cuda, actions = self._cupy.cuda, list(binding.one_by_one())
         events = [cuda.Event() for _ in range(len(actions) + 1)]
 
@@ -118,7 +116,9 @@ class CupyExecutable(Executable):
             runs.append([cuda.get_elapsed_time(*pair) for pair in itertools.pairwise(events)])
         seconds: dict[Step, float] = collections.defaultdict(float)
         for (command, _), times in zip(actions, zip(*runs)):
-            seconds[command.step] += statistics.median(times) / 1e3
+            # A loop that is one kernel has its time shown at its first step.
+            step = command.step.steps[0] if isinstance(command.step, Loop) else command.step
+            seconds[step] += statistics.median(times) / 1e3
         return seconds
 
     def _shown(self) -> Layout:

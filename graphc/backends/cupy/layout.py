@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from graphc.backends.cupy.loops import walk_of
 from graphc.backends.cupy.passes import NARROW, Pass, Scratch, passes, reach, usual
 from graphc.ir import Batch, Constant, Node, Variable
 from graphc.ops.primitives import BatchSizeOp
@@ -44,6 +45,12 @@ class Catalogue:
         self.variables = [leaf for leaf in leaves if isinstance(leaf, Variable)]
         self.written = {x.node for x in _stored(plan.steps) if x.role == "variable"}
 
+        self.checking = {
+            step
+            for step in walk(plan.steps)
+            if any(x.mode == "fault" for own, _ in launches([step]) for x in own.kernel.stores)
+        }
+
         sweeps = [step for step in walk(plan.steps) if isinstance(step, Sweep)]
         batches = [x.batch or _sized(x) for x in (*plan.inputs, *plan.outputs, *plan.buffers)]
         self.batches = [x for x in dict.fromkeys([*batches, *(x.batch for x in sweeps)]) if x]
@@ -78,23 +85,16 @@ class Catalogue:
             return Address(STATE, 8 * (FIRST_SIZE + self.batches.index(batch)))
         return Address(STATE, 0) if buffer.role == "fault" else None
 
-    def passes(self, examples: Mapping[Batch, int]) -> dict[Step, list[Pass]]:
-        """The passes of each kernel, for tiles of so many examples."""
-        return {
-            step: passes(step.kernel, step.operands, usual(examples[batch]), self.tiles[batch])
-            if batch
-            else passes(step.kernel, step.operands, 1, 1)
-            for step, batch in launches(self.plan.steps)
-        }
-
 
 class Layout:
-    """The arena holds the temporaries, shared by lifetime, and then the scratch memory."""
+    """The passes of each step, and the arena: the temporaries, and then the scratch memory."""
 
     def __init__(self, catalogue: Catalogue, sizes: Mapping[Batch, int]) -> None:
         self.sizes = sizes
         self.tiles = {x: _evenly(sizes[x], most) for x, most in catalogue.tiles.items()}
-        self.passes = catalogue.passes(self.tiles)
+        self.passes: dict[Step, list[Pass]] = {}
+        self._spans, self._most = dict(catalogue.spans), catalogue.tiles
+        self._add_passes(catalogue.plan.steps, None)
 
         def nbytes(buffer: Buffer) -> int:
             examples = self.tiles if _is_tiled(buffer) else sizes
@@ -102,18 +102,34 @@ class Layout:
 
         fixed = {x: catalogue.address(x) for x in catalogue.plan.buffers}
         self._starts = {x: address for x, address in fixed.items() if address is not None}
-        own = {x: span for x, span in catalogue.spans.items() if x not in self._starts}
+        own = {x: span for x, span in self._spans.items() if x not in self._starts}
         offsets, self.arena_bytes = pack(own, nbytes)
         start = self.arena_bytes
         for step, batch in launches(catalogue.plan.steps):
             end = start
-            buffers = (operand.buffer for own in self.passes[step] for operand in own.operands)
+            buffers = (
+                operand.buffer for own in self.passes.get(step, ()) for operand in own.operands
+            )
             for buffer in dict.fromkeys(x for x in buffers if isinstance(x, Scratch)):
                 offsets[buffer] = end
                 examples = self.tiles[batch] if batch and buffer.batch else 1
                 end += aligned(buffer.example_bytes * examples)
             self.arena_bytes = max(self.arena_bytes, end)
         self._starts |= {buffer: Address(ARENA, offset) for buffer, offset in offsets.items()}
+
+    def _add_passes(self, steps: Sequence[Step], batch: Batch | None) -> None:
+        examples, tile = (usual(self.tiles[batch]), self._most[batch]) if batch else (1, 1)
+        for step in steps:
+            if isinstance(step, Launch):
+                self.passes[step] = passes(step.kernel, step.operands, examples, tile)
+            elif isinstance(step, Loop) and (whole := walk_of(step, examples, tile)):
+                self.passes[step] = [whole]
+                # Its blocks are at different steps, so none of its buffers may share memory.
+                own = {x.buffer: self._spans[x.buffer] for x in whole.operands if x.buffer}
+                moment = max(first for first, _ in own.values())
+                self._spans |= {x: (first, max(last, moment)) for x, (first, last) in own.items()}
+            elif isinstance(step, Loop | Sweep):
+                self._add_passes(step.steps, step.batch if isinstance(step, Sweep) else batch)
 
     def address(self, operand: Operand, registers: Mapping[int, int]) -> Address:
         """Where an operand lies while the registers have these values."""

@@ -7,10 +7,16 @@ from typing import NamedTuple, TypeAlias
 
 from graphc.backends.cupy.blas import Gemm
 from graphc.backends.cupy.kernels import Routine
-from graphc.backends.cupy.layout import Address, Layout
+from graphc.backends.cupy.kernels.product import Product
+from graphc.backends.cupy.kernels.walk import Walk
+from graphc.backends.cupy.layout import NO_BASE, Address, Layout
 from graphc.ir import DType, Node, Shape
 from graphc.schedule.layout import whole_place
 from graphc.schedule.plan import Commit, HostCall, Launch, Loop, Place, Register, Step, Sweep
+
+LONG_WORK = 1 << 41
+"""Work is counted in the multiply-adds of a product. This much takes about a tenth of a second."""
+_TERM, _BARRIER = 4, 1 << 23
 
 
 class Call(NamedTuple):
@@ -21,6 +27,7 @@ class Call(NamedTuple):
     addresses: list[Address]
     examples: int
     is_first: bool
+    work: int
 
 
 class View(NamedTuple):
@@ -56,13 +63,25 @@ def commands(steps: Sequence[Step], layout: Layout) -> Iterator[Command]:
 
     def unroll(steps: Sequence[Step], examples: int, is_first: bool) -> Iterator[Command]:
         for step in steps:
-            if step in layout.passes:
-                if is_first or not (isinstance(step, Launch) and step.once):
-                    for routine, operands in layout.passes[step]:
-                        addresses = [layout.address(x, registers) for x in operands]
-                        yield Call(step, routine, addresses, examples, is_first)
+            if isinstance(step, Launch):
+                for routine, operands in layout.passes[step] if is_first or not step.once else ():
+                    addresses = [layout.address(x, registers) for x in operands]
+                    yield Call(
+                        step, routine, addresses, examples, is_first, _work(routine, examples)
+                    )
+            elif isinstance(step, Loop) and step in layout.passes:
+                ((routine, operands),) = layout.passes[step]
+                addresses = [layout.address(x, registers) for x in operands]
+                work = _work(routine, examples)
+                turns = max(LONG_WORK // work, 1)
+                for first in range(0, step.length, turns):
+                    last = min(first + turns, step.length)
+                    own = [*addresses, Address(NO_BASE, first), Address(NO_BASE, last)]
+                    yield Call(step, routine, own, examples, is_first, work * (last - first))
             elif isinstance(step, HostCall):
-                inputs, outputs = ([view(x, examples) for x in y] for y in (step.inputs, step.outputs))
+                inputs, outputs = (
+                    [view(x, examples) for x in y] for y in (step.inputs, step.outputs)
+                )
                 yield Evaluation(step, step.node, inputs, outputs)
             elif isinstance(step, Loop):
                 for turn in range(step.length):
@@ -79,3 +98,12 @@ def commands(steps: Sequence[Step], layout: Layout) -> Iterator[Command]:
                 yield step
 
     return unroll(steps, 1, True)
+
+
+def _work(routine: Routine | Gemm, examples: int) -> int:
+    """A rough estimate; for a loop, of one turn."""
+    if isinstance(routine, Walk):
+        return sum(_BARRIER + _work(leg.routine, examples) for leg in routine.legs)
+    kernel = routine.nest.kernel
+    points = routine.nest.count(range(len(kernel.axes)), examples)
+    return points if isinstance(routine, Product | Gemm) else points * len(kernel.terms) * _TERM

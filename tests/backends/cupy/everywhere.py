@@ -1,6 +1,6 @@
 """A plugin that runs any tests on the stand-in, for those with no GPU. It is slow.
 
-    pytest -p tests.backends.cupy.everywhere --backends cupy
+pytest -p tests.backends.cupy.everywhere --backends cupy
 """
 
 import sys

@@ -146,7 +146,21 @@ class ndarray:
 
 
 _BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"]
-_OTHERS = ["lt", "le", "gt", "ge", "eq", "ne", "neg", "abs", "invert", "len", "bool", "int", "float"]
+_OTHERS = [
+    "lt",
+    "le",
+    "gt",
+    "ge",
+    "eq",
+    "ne",
+    "neg",
+    "abs",
+    "invert",
+    "len",
+    "bool",
+    "int",
+    "float",
+]
 for _name in [*(x + y for x in ("", "r", "i") for y in _BINARY), *_OTHERS]:
     setattr(ndarray, f"__{_name}__", _on_device(getattr(np.ndarray, f"__{_name}__")))
 
@@ -213,7 +227,7 @@ class Graph:
             launch(gpu.is_reversed)
 
 
-def get_current_stream():
+def get_current_stream(device_id=-1):
     return current.stream or Stream(null=True)
 
 
@@ -262,7 +276,9 @@ class Module:
 @strictly(POINTER, *[UNSIGNED] * 7, POINTER, POINTER, POINTER)
 def launchKernel(f, x, y, z, threads, down, deep, shared_bytes, stream, kernel_params, extra):
     kernel, device = gpu.functions[f - 1]
-    fits = 0 < x < 2**31 and 0 < y < 2**16 and threads == kernel.threads and kernel.parameters <= 512
+    fits = (
+        0 < x < 2**31 and 0 < y < 2**16 and threads == kernel.threads and kernel.parameters <= 512
+    )
     if not (fits and device == current.device and (z, down, deep, extra) == (1, 1, 1, 0)):
         raise RuntimeError("CUDA_ERROR_INVALID_VALUE: invalid argument")
     pointers = emulator.memory_at(kernel_params, 8 * kernel.parameters).view(np.int64)
@@ -307,13 +323,18 @@ def _gemms(dtype):
     matrix = (SIZE, INT, np.int64)
 
     @strictly(POINTER, *[INT] * 5, SIZE, *matrix, *matrix, SIZE, *matrix, INT)
-    def batched(handle, transa, transb, m, n, k, alpha, A, lda, sa, B, ldb, sb, beta, C, ldc, sc, count):
+    def batched(
+        handle, transa, transb, m, n, k, alpha, A, lda, sa, B, ldb, sb, beta, C, ldc, sc, count
+    ):
         if get_current_stream().ptr in gpu.captures:
             raise NotImplementedError("calling cuBLAS API during stream capture is unsupported")
         gpu.calls["gemm"] += 1
         if m * n * count:
             alpha, beta = (emulator.memory_at(x, size).view(dtype)[0] for x in (alpha, beta))
-            a, b = matrices(A, transa, m, k, lda, sa, count), matrices(B, transb, k, n, ldb, sb, count)
+            a, b = (
+                matrices(A, transa, m, k, lda, sa, count),
+                matrices(B, transb, k, n, ldb, sb, count),
+            )
             c = matrices(C, 0, m, n, ldc, sc, count)
             c[...] = alpha * (a @ b) + (beta * c if beta else 0)
 

@@ -18,7 +18,19 @@ PART = "part"
 """One more kind of Term: which part of a divided reduction this block takes."""
 
 LONG = frozenset(
-    ["exp", "expm1", "sigmoid", "tanh", "log", "log1p", "logaddexp", "softplus", "sin", "cos", "erf"]
+    [
+        "exp",
+        "expm1",
+        "sigmoid",
+        "tanh",
+        "log",
+        "log1p",
+        "logaddexp",
+        "softplus",
+        "sin",
+        "cos",
+        "erf",
+    ]
 )
 """The functions that take dozens of instructions, inline."""
 

@@ -45,22 +45,27 @@ class Mapping(NamedTuple):
     parts: int = 1
 
     @classmethod
-    def of(cls, nest: Nest, examples: int) -> Mapping:
-        """What suits a tile of about so many examples."""
-        lane = _lane(nest, examples)
+    def of(cls, nest: Nest, examples: int, full: int = _FULL) -> Mapping:
+        """What suits a tile of about so many examples, where `full` threads run at once."""
+        lane, width = _lane(nest, examples)
         is_large = nest.count(range(len(nest.kernel.axes)), examples) >= WORTH_PACKING
-        plain = cls(nest, lane, nest.pack_width(range(len(nest.dtypes)), lane) if is_large else 1)
+        plain = cls(nest, lane, width if is_large else 1)
         results, steps = plain.results(examples), plain.steps(examples)
-        wanted = power_below(_FULL // max(results, 1))
+        wanted = power_below(full // max(results, 1))
         if plain.is_across:
             team = min(max(wanted, min(_WARP, power_below(steps // 4))), power_above(steps), _BLOCK)
         else:
             abreast = min(power_above(results), _WARP if results > 1024 else 8)
             team = min(wanted, power_below(steps // 2), _BLOCK // abreast)
-        parts = min(_WAVES * _FULL // max(results * team, 1), steps // (team * _FEWEST_STEPS))
-        parts = power_below(parts) if results * team < _FULL and parts > 2 else 1
+        parts = min(_WAVES * full // max(results * team, 1), steps // (team * _FEWEST_STEPS))
+        parts = power_below(parts) if results * team < full and parts > 2 else 1
         threads = min(max(power_above(results * team), team, _WARP), _BLOCK)
         return plain._replace(team=team, threads=threads, parts=parts)
+
+    @classmethod
+    def within_a_block(cls, nest: Nest, examples: int) -> Mapping:
+        """The same, for a block that has all of the work."""
+        return cls.of(nest, examples, _BLOCK)._replace(parts=1)
 
     @property
     def parallel(self) -> tuple[int, ...]:
@@ -90,19 +95,20 @@ class Mapping(NamedTuple):
         return ceil_divide(self.results(examples) * self.team, self.threads), self.parts
 
     def emit(self, definitions: Definitions, name: str) -> None:
-        fn, nest = Function(definitions), self.nest
+        fn, index = Function(definitions), self.nest.index
+        fn.line(f"const {index} examples = tile_examples;")
+        self.emit_teams(fn, f"{index}(blockIdx.x) * {self.threads // self.team}")
+        fn.define(name, self.nest.header(name, str(self.threads)))
+
+    def emit_teams(self, fn: Function, first: str) -> None:
+        """The work of a block's teams, each on one of the results from `first` on."""
+        nest, kernel, width = self.nest, self.nest.kernel, self.widths[0]
         teams = self.threads // self.team
         member, own = (f"% {self.team}", f"/ {self.team}")
         if not self.is_across:
             member, own = (f"/ {teams}", f"% {teams}")
-        fn.line(f"const {nest.index} examples = tile_examples, member = threadIdx.x {member};")
-        fn.line(f"const {nest.index} result = {nest.index}(blockIdx.x) * {teams} + threadIdx.x {own};")
-        self.emit_result(fn)
-        fn.define(name, nest.header(name, str(self.threads)))
-
-    def emit_result(self, fn: Function) -> None:
-        """The work of one `member` of the team that has one `result`."""
-        nest, kernel, width = self.nest, self.nest.kernel, self.widths[0]
+        fn.line(f"const {nest.index} result = {first} + threadIdx.x {own};")
+        fn.line(f"const {nest.index} member = threadIdx.x {member};")
         at = nest.coordinates(fn, self.parallel, _scaled("result", width))
         exists = f"result < {nest.extent(self.parallel, width)}"
         if not kernel.reductions:
@@ -112,7 +118,9 @@ class Mapping(NamedTuple):
         totals = {number: _totals(fn, kernel.terms[number], width) for number in kernel.reductions}
         with fn.block(f"if ({exists})"):
             self._emit_loop(fn, at, totals)
-        known = {number: self._combined(fn, kernel.terms[number], x) for number, x in totals.items()}
+        known = {
+            number: self._combined(fn, kernel.terms[number], x) for number, x in totals.items()
+        }
         with fn.block(f"if ({exists} && member == 0)"):
             lane = None if self.is_across else self.lane
             Body(fn, nest, at, lane, width, known).run(kernel.outer_terms(), outer=True)
@@ -146,24 +154,26 @@ class Mapping(NamedTuple):
         return [fn.let(term.dtype, f"{function}({total.name})") for total in totals]
 
 
-def _lane(nest: Nest, examples: int) -> int | None:
-    """The axis along which the most memory is consecutive."""
-    axes = range(len(nest.kernel.axes))
-
-    def consecutive(axis: int) -> tuple[int, int]:
-        moved = (
-            dtype.itemsize * nest.count((n for n in axes if access.strides[n]), examples)
-            for dtype, access in zip(nest.dtypes, nest.kernel.accesses)
-            if dtype is not None and abs(access.strides[axis]) == 1
-        )
-        return sum(moved), axis
-
-    def is_innermost(axis: int) -> bool:
-        """The batch is the outermost of its group, so it must be the only one."""
-        own = nest.kernel.axes[axis]
-        return not own.batched or nest.kernel.axes_of(own.kind) == [axis]
-
-    return max(filter(is_innermost, axes), key=consecutive, default=None)
+def _lane(nest: Nest, examples: int) -> tuple[int | None, int]:
+    """The axis along which the most memory is consecutive, and the width that suits its bulk."""
+    kernel = nest.kernel
+    axes = range(len(kernel.axes))
+    moved = {
+        operand: dtype.itemsize * nest.count((x for x in axes if nest.stride(operand, x)), examples)
+        for operand, dtype in enumerate(nest.dtypes)
+        if dtype is not None
+    }
+    # The batch is the outermost axis of its group, so it can be the innermost only if it is alone.
+    consecutive = {
+        number: [operand for operand in moved if abs(nest.stride(operand, number)) == 1]
+        for number, axis in enumerate(kernel.axes)
+        if not axis.batched or kernel.axes_of(axis.kind) == [number]
+    }
+    if not consecutive:
+        return None, 1
+    lane = max(consecutive, key=lambda axis: (sum(moved[x] for x in consecutive[axis]), axis))
+    bulk = max(consecutive[lane], key=moved.__getitem__, default=None)
+    return lane, 1 if bulk is None else nest.pack_width(bulk, lane)
 
 
 def _scaled(name: str, width: int) -> str:
@@ -171,7 +181,9 @@ def _scaled(name: str, width: int) -> str:
 
 
 def _totals(fn: Function, term: Term, width: int) -> list[Variable]:
-    return [fn.var(fn.const(identity(term.params[0], term.dtype), term.dtype)) for _ in range(width)]
+    return [
+        fn.var(fn.const(identity(term.params[0], term.dtype), term.dtype)) for _ in range(width)
+    ]
 
 
 def _step(term: Term, total: Value, factors: list[Value]) -> Value:

@@ -33,10 +33,6 @@ class Nest(NamedTuple):
         """The C++ type of positions and offsets."""
         return "int64" if self.is_wide else "int32"
 
-    @property
-    def checks_indices(self) -> bool:
-        return any(store.mode == "fault" for store in self.kernel.stores)
-
     def count(self, axes: Iterable[int], examples: int) -> int:
         """The points of a group of axes."""
         own = [self.kernel.axes[number] for number in axes]
@@ -69,13 +65,10 @@ class Nest(NamedTuple):
         is_whole = math.gcd(self.kernel.axes[axis].size, *steps) % width == 0
         return is_whole and width * dtype.itemsize <= _PACK_BYTES
 
-    def pack_width(self, operands: Iterable[int], axis: int | None) -> int:
-        """The most neighbours along an axis that the widest of the operands can move at once."""
-        if axis is None:
-            return 1
-        dtypes = (self.dtypes[x] for x in operands if self.stride(x, axis) == 1)
-        sizes = [dtype.itemsize for dtype in dtypes if dtype is not None]
-        most = min(WIDEST_PACK, _PACK_BYTES // max(sizes, default=_PACK_BYTES))
+    def pack_width(self, operand: int, axis: int) -> int:
+        """The most neighbours along an axis that one instruction could move."""
+        dtype = self.dtypes[operand]
+        most = 1 if dtype is None else min(WIDEST_PACK, _PACK_BYTES // dtype.itemsize)
         return math.gcd(self.kernel.axes[axis].size, most)
 
     def coordinates(self, fn: Function, axes: Sequence[int], flat: str) -> dict[int, str]:
@@ -96,20 +89,26 @@ class Nest(NamedTuple):
         parts = [name if step == 1 else f"{name} * {step}" for name, step in steps if step]
         return " + ".join(parts) or "0"
 
-    def header(self, name: str, bounds: str) -> str:
-        """The signature. Every parameter is passed in 8 bytes."""
-        stores = self.kernel.stores
-        written = {store.operand for store in stores}
-        # Only an update writes elements that the kernel also reads through another pointer.
-        restrict = "" if any(store.mode == "update" for store in stores) else " __restrict__"
-        params = [
-            f"int64 a{number}"
-            if dtype is None
-            else f"{'const ' * (number not in written)}{dtype}*{restrict} a{number}"
+    def parameter_types(self) -> list[str]:
+        written = {store.operand for store in self.kernel.stores}
+        return [
+            "int64" if dtype is None else f"{'const ' * (number not in written)}{dtype}*"
             for number, dtype in enumerate(self.dtypes)
         ]
-        listed = ",\n    ".join([*params, "int64 tile_examples, int64 is_first_tile"])
-        return f'extern "C" __global__ void __launch_bounds__({bounds}) {name}(\n    {listed})'
+
+    def header(self, name: str, bounds: str) -> str:
+        """The signature of a kernel of its own."""
+        kinds = self.parameter_types()
+        # Only an update writes elements that the kernel also reads through another pointer.
+        if not any(store.mode == "update" for store in self.kernel.stores):
+            kinds = [kind.replace("*", "* __restrict__") for kind in kinds]
+        return signature(name, bounds, [f"{kind} a{number}" for number, kind in enumerate(kinds)])
+
+
+def signature(name: str, bounds: str, params: Sequence[str]) -> str:
+    """Every parameter is passed in 8 bytes, and the last two are always the same."""
+    listed = ",\n    ".join([*params, "int64 tile_examples, int64 is_first_tile"])
+    return f'extern "C" __global__ void __launch_bounds__({bounds}) {name}(\n    {listed})'
 
 
 def ceil_divide(a: int, b: int) -> int:

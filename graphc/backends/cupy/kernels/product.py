@@ -185,7 +185,7 @@ class Product(NamedTuple):
     def _emit_epilogue(self, fn: Function, at: dict[int, str]) -> None:
         nest, kernel, axes = self.nest, self.nest.kernel, self.axes
         dtype, lane, terms = axes.dtype(nest), axes.columns[-1], kernel.outer_terms()
-        width = math.gcd(kernel.axes[lane].size, 16 // dtype.itemsize)
+        width = nest.pack_width(axes.right, lane)
         size = length(kernel.terms[number] for number in terms) * width
         params = f"{nest.index} row, {nest.index} column, Pack<{dtype}, {width}> sums"
         with fn.block(f"tile.finish<{width}, {4 if size < 100 else 2}>([&]({params})", "});"):

@@ -28,7 +28,9 @@ class Scatter(NamedTuple):
     @classmethod
     def of(cls, nest: Nest, examples: int) -> Scatter:
         """What suits a tile of about so many examples."""
-        points, steps = (nest.count(nest.kernel.axes_of(x), examples) for x in ("parallel", "serial"))
+        points, steps = (
+            nest.count(nest.kernel.axes_of(x), examples) for x in ("parallel", "serial")
+        )
         return cls(nest, power_below(min(_BUSY // max(points, 1), steps // 4, 1024)))
 
     def grid(self, examples: int) -> tuple[int, int]:

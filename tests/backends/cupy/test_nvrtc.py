@@ -1,0 +1,40 @@
+"""The real compiler takes what is generated. It needs no GPU."""
+
+import pytest
+
+from graphc import graph
+from graphc.backends.cupy import code
+from tests.backends.cupy import cases
+
+pytest.importorskip("cupy")
+pytestmark = pytest.mark.parametrize("architecture", [80, 90])
+
+
+def assert_compiles(program, architecture):
+    assert code.compile_unit(str(program.source()), architecture).startswith(b"\x7fELF")
+
+
+def test_every_kernel_of_the_table_of_operations(architecture, effort):
+    for group in cases.table_cases(effort):
+        assert_compiles(graph.compile([x.output for x in group], backend="cupy"), architecture)
+
+
+def test_every_emitter(architecture, as_if_large):
+    checks = cases.Checks()
+    for add in (cases.products, cases.convolutions, cases.reductions, cases.scatters, cases.loops):
+        add(checks)
+    x, _ = checks.fed(3, dtype="float64")
+    checks.add(x.astype("float16") * 2, None).add(graph.Sin(x), None)
+    assert_compiles(checks.compile(), architecture)
+
+
+def test_names_never_reach_the_source(architecture):
+    x = graph.Placeholder((3,), batched='*/ "b\n', name='}\n#error "\\')
+    program = graph.compile(graph.Exp(x, name="*/ é"), backend="cupy")
+    assert "#error" not in program.source()
+    assert_compiles(program, architecture)
+
+
+def test_a_fault_in_the_source_is_reported(architecture):
+    with pytest.raises(graph.BackendError, match='"nothing" is undefined'):
+        code.compile_unit("__global__ void f() { nothing(); }", architecture)
