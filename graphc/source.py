@@ -1,4 +1,4 @@
-"""Positions in the user's code, for errors, listings and profiles."""
+"""Positions in the user's code, for errors, listings and profiles. This module is internal."""
 
 from __future__ import annotations
 

@@ -107,6 +107,7 @@ def test_array_methods_and_dtype_keywords_are_numpys(backend):
         (lambda: graph.Constant(scipy.sparse.csr_matrix(ROWS)), "toarray"),
         (lambda: graph.Slice(ROWS, (0, 0), (9, 2)), r"x\[begin:end\]"),
         (lambda: graph.MultiplyByScalar(x=ROWS, s=ROWS), "Use Multiply"),
+        (lambda: graph.Scan(lambda c, _: (graph.BatchSum(c), c), 0, length=2), "batched init"),
         (lambda: np.add(graph.Placeholder(), 1, dtype=int), "Cast it"),
         (lambda: np.exp(graph.Placeholder(dtype=int), dtype=int), "Cast its result"),
     ],

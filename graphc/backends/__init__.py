@@ -2,6 +2,8 @@
 
 `graph.backends` is a function and `graphc.backends` is this package. So that
 `import graphc as graph` offers both, calling the package calls the function.
+
+This package is internal, and may change in any release.
 """
 
 import sys

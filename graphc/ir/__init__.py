@@ -1,4 +1,7 @@
-"""The graph itself: nodes, types and traversal."""
+"""The graph itself: nodes, types and traversal.
+
+This package is internal, and may change in any release.
+"""
 
 from graphc.ir import pickling  # noqa: F401 (it teaches Node to pickle)
 from graphc.ir.computation import Computation

@@ -125,7 +125,7 @@ class Variable(Node):
         return self.cell[0]
 
     @value.setter
-    def value(self, value: ArrayLike) -> None:
+    def value(self, value: Array) -> None:
         what = f"The value of {label(self)}"
         array = _fitted(as_array(_on_host(value), self.dtype, what), self.shape, what)
         fresh = aligned_empty(self.shape, self.dtype)

@@ -53,7 +53,11 @@ class building:
 
 
 class Node(Operators):
-    """An immutable value in a graph. Its `shape` is that of one example."""
+    """An immutable value in a graph. Its `shape` is that of one example.
+
+    Constructors make nodes. A node has `name`, `op` and `inputs`, Python's operators, and the usual
+    methods of a NumPy array, which stay within the example.
+    """
 
     __slots__ = ("__weakref__", "inputs", "memo", "name", "op", "provenance", "serial", "type")
 

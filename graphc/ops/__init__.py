@@ -1,4 +1,7 @@
-"""The operations, one family a file. An op's type, value and derivative stand together."""
+"""The operations, one family a file. An op's type, value and derivative stand together.
+
+This package is internal, and may change in any release.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -10,6 +10,7 @@ from graphc.errors import BatchError, ShapeError
 from graphc.ir import Array, Batch, Node, NodeLike, Op, Type, as_batch, as_node, label
 from graphc.ir.dtypes import INT64
 from graphc.ops.axes import whole
+from graphc.ops.scan import loop_steps
 from graphc.ops.views import BroadcastOp, transpose
 
 __all__ = ["AxisToBatch", "BatchIndex", "BatchSize", "BatchToAxis"]
@@ -114,9 +115,11 @@ def _swap_first_two(x: Node) -> Node:
 def batch_of(x: Node, who: str) -> Batch:
     """The batch of `x`, which `who` needs."""
     if x.batch is None:
+        fix = "Is batched=True missing from a Placeholder?"
+        if loop_steps():
+            fix += " For a carry, give Scan a batched init, such as ZerosLike of a batched node"
         raise BatchError(
-            f"{who} needs a batched node, but {label(x)} is the same for every example. "
-            "Is batched=True missing from a Placeholder?"
+            f"{who} needs a batched node, but {label(x)} is the same for every example. {fix}"
         )
     return x.batch
 

@@ -21,7 +21,7 @@ class Options(TypedDict, total=False):
     seed: int | None
     n: Count
     batch_size: int | None
-    out: Mapping[Node, Any] | None
+    out: Mapping[Any, Any] | None
     progress: bool | None
     check_finite: bool
 

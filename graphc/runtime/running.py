@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from graphc.ir import Node
 from graphc.runtime.chunks.sources import Stream
 from graphc.runtime.forms import Fetches
 from graphc.runtime.keeping import arrays_as_feeds, runner_for
@@ -23,7 +22,7 @@ def run(
     seed: int | None = None,
     n: Count = None,
     batch_size: int | None = None,
-    out: Mapping[Node, Any] | None = None,
+    out: Mapping[Any, Any] | None = None,
     progress: bool | None = None,
     check_finite: bool = False,
 ) -> Any:
@@ -59,7 +58,7 @@ def run_chunks(
     backend: str | None = None,
     seed: int | None = None,
     n: Count = None,
-    out: Mapping[Node, Any] | None = None,
+    out: Mapping[Any, Any] | None = None,
     progress: bool | None = None,
     check_finite: bool = False,
 ) -> Any:

@@ -11,8 +11,8 @@ from graphc.ir import Batch, Computation, Node, describe_batch, label
 from graphc.ops.primitives import AxisToBatchOp, BatchSizeOp, BatchToAxisOp, Reduce, ScanOp
 
 Sizes: TypeAlias = dict[Batch, int]
-Count: TypeAlias = int | Mapping[Batch, int] | None
-"""The argument `n`."""
+Count: TypeAlias = int | Mapping[Any, int] | None
+"""The argument `n`: a number, or one for each batch."""
 
 
 def as_count(value: Any, what: str, least: int = 0) -> int:

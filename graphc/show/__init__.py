@@ -1,4 +1,7 @@
-"""Ways to look at a graph."""
+"""Ways to look at a graph.
+
+This package is internal, and may change in any release.
+"""
 
 from graphc.show.drawing import draw
 from graphc.show.formula import formula

@@ -1,4 +1,7 @@
-"""Graphs and values in safetensors files."""
+"""Graphs and values in safetensors files.
+
+This package is internal, and may change in any release.
+"""
 
 from graphc.storage.graphs import load, save
 from graphc.storage.model import Model

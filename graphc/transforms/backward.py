@@ -39,9 +39,8 @@ def derivative_rule(
 def has_own_rule(op: Op) -> bool:
     """False for an op that is differentiated through its decomposition."""
     kind = type(op)
-    return (
-        kind.vjp is not Op.vjp or derivative_rule.dispatch(kind) is not derivative_rule.__wrapped__
-    )
+    rule_for = derivative_rule.dispatch
+    return kind.vjp is not Op.vjp or rule_for(kind) is not rule_for(Op)
 
 
 def backpropagate(

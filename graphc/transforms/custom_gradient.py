@@ -66,7 +66,7 @@ class CustomGradientOp(Op):
         # The value is cut off from the arguments, but not from other nodes that the function uses.
         return range(1 + len(self.backward.outputs))
 
-    def vjp(self, grad: Node, node: Node, wanted: Sequence[int]) -> Sequence[Node | None]:
+    def vjp(self, grad: Any, node: Node, wanted: Sequence[int]) -> Sequence[Node | None]:
         captures = node.inputs[1 + len(self.backward.outputs) :]
         operands = dict(zip(self.backward.inputs, (grad, *captures)))
         gradients = [grad, *rebuild(self.backward.outputs, replacements=operands)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
@@ -53,7 +53,7 @@ class Grad:
     def __new__(
         cls,
         y: NodeLike | Sequence[Node],
-        x: Sequence[Node],
+        x: Collection[Node],
         grad_y: Any = None,
         per_example: bool = False,
         unconnected: Policy = "none",
@@ -64,7 +64,7 @@ class Grad:
     def __new__(
         cls,
         y: NodeLike | Sequence[Node],
-        x: Node | Sequence[Node],
+        x: Node | Collection[Node],
         grad_y: Any = None,
         per_example: bool = False,
         unconnected: Policy = "none",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias, TypeVar
 
 from graphc.ir import Node, Op, building, topological, with_inputs
@@ -20,8 +20,8 @@ class Rewrites:
     """
 
     def __init__(self, *tables: Rewrites) -> None:
-        self._rows: list[tuple[set[Hashable], Rewrite]] = [r for t in tables for r in t._rows]
-        self._filed: dict[Hashable, list[Rewrite]] = {}
+        self._rows: list[tuple[set[object], Rewrite]] = [r for t in tables for r in t._rows]
+        self._filed: dict[object, list[Rewrite]] = {}
 
     def __iter__(self) -> Iterator[Rewrite]:
         return (rewrite for _, rewrite in self._rows)

@@ -55,7 +55,8 @@ def _in_place_of(node: Node, form: Node | None) -> Node | None:
 @STABILISERS.on("log")
 def logarithm(node: Node, see: Sight) -> Node | None:
     """`log(p)`, also of some elements of `p`, where `p` has a stable logarithm."""
-    (p,), picks = node.inputs, []
+    (p,) = node.inputs
+    picks: list[Node] = []
     while len(picks) < _REACH and see.op(p, _PICKS) is not None:
         picks.append(p)
         p = p.inputs[0]
