@@ -64,8 +64,8 @@ def _measure(system: System, case: Case, window: float, results: Path) -> Measur
     for _ in range(CHECKED_STEPS - 1 if call.state() else 0):
         outputs = call.function(*call.args)
     arrays = {f"output {i}": system.to_numpy(x) for i, x in enumerate(flatten(outputs))}
-    for name, weight in call.state().items():
-        arrays[CHANGE + name] = system.to_numpy(weight) - initial[name]
+    # No weight stays in a local: graphc keeps a Variable on the host while its array is held.
+    arrays |= {CHANGE + key: system.to_numpy(x) - initial[key] for key, x in call.state().items()}
     np.savez(results, allow_pickle=False, **arrays)
     del arrays, outputs
 

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
 from graphc.errors import FeedError
 from graphc.ir import Array, Node, Shape, Variable, as_array, label
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def on_device(value: Any) -> bool:
@@ -23,6 +27,23 @@ def module_of(array: Array) -> Any:
 
 def to_host(array: Array) -> Array:
     return array.get() if on_device(array) else array
+
+
+def on_this_stream(function: Callable[[T], R]) -> Callable[[T], R]:
+    """`function`, such that any thread runs it on this one's current device and stream."""
+    cuda = sys.modules["cupy"].cuda
+    if not sys.modules["cupy"].is_available():
+        return function  # It will say what is missing.
+    number, stream = cuda.runtime.getDevice(), cuda.get_current_stream()
+    stream.synchronize()  # One stream may stand for another in each thread, so none is left busy.
+
+    def moved(argument: T) -> R:
+        with cuda.Device(number), stream:
+            result = function(argument)
+            stream.synchronize()
+            return result
+
+    return moved
 
 
 def is_sliceable(value: Any) -> bool:

@@ -79,7 +79,7 @@ def _finish(steps: list[Step], tile: int, machine: Machine, hoisting: Hoisting |
     is_committed = False
     for step in steps:
         if isinstance(step, Draft):
-            step = lay_out(step, tile, machine, hoisting)
+            step = lay_out(step, tile, machine, None if machine.is_dense else hoisting)
         elif isinstance(step, Loop | Sweep):
             own = hoisting or Hoisting(step, machine)
             if isinstance(step, Sweep):

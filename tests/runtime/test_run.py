@@ -308,9 +308,9 @@ def test_run_compiles_once_for_every_batch_size(x, compiles, backend):
     assert compiles == [backend] and v.value == 4
 
 
-def test_constants_alone_are_never_compiled(compiles):
+def test_constants_alone_are_never_compiled(compiles, backend):
     assert graph.run(graph.Sin(graph.Constant(np.zeros(100_000))).sum() + 1) == 1
-    assert compiles == ["numpy"]
+    assert compiles == ["cupy" if backend == "cupy" else "numpy"]  # Nothing stands in for a GPU.
 
 
 def test_a_long_lived_node_keeps_no_short_lived_one_alive(x):

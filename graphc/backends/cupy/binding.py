@@ -104,7 +104,9 @@ class Binding:
             bases.append(value.data.ptr)
         must_wait = bool(copies) or not on_device
 
-        outputs = list(itertools.starmap(cupy.ndarray if on_device else np.empty, self._outputs))
+        outputs: list[Array] = list(
+            itertools.starmap(cupy.ndarray if on_device else np.empty, self._outputs)
+        )
         for array in outputs:
             address = array.data.ptr if on_device else array.ctypes.data
             if not on_device or array.nbytes <= staged:

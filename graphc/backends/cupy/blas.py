@@ -32,8 +32,10 @@ class Matrix(NamedTuple):
 
 
 class Gemm(NamedTuple):
-    """A kernel that only stores, or accumulates, a product. cuBLAS has columns first, so it is asked
-    for the transpose: `right` times `left`."""
+    """A kernel that only stores, or accumulates, a product.
+
+    cuBLAS has columns first, so it is asked for the transpose: `right` times `left`.
+    """
 
     nest: Nest
     axes: Contraction
@@ -72,7 +74,7 @@ class Gemm(NamedTuple):
 def is_large(nest: Nest, axes: Contraction, examples: int) -> bool:
     """Whether a product is one that cuBLAS does best."""
     _, *sides = axes.sizes(nest, examples)
-    points = nest.count(range(len(nest.kernel.axes)), examples)
+    points = nest.points(range(len(nest.kernel.axes)), examples)
     return min(sides) >= SHORTEST_SIDE and points >= FEWEST_MULTIPLY_ADDS
 
 
@@ -87,9 +89,9 @@ def _matrix(
     apart, down, across = (_stride(nest, operand, group) for group in (stack, rows, columns))
     if apart is None or down is None or across is None or apart < 0:
         return None
-    if across == 1 and down >= nest.count(columns, tile):
+    if across == 1 and down >= nest.points(columns, tile):
         return Matrix(operand, _PLAIN, down, apart)
-    if down == 1 and across >= nest.count(rows, tile):
+    if down == 1 and across >= nest.points(rows, tile):
         return Matrix(operand, _TRANSPOSED, across, apart)
     return None
 
@@ -97,6 +99,6 @@ def _matrix(
 def _stride(nest: Nest, operand: int, group: Sequence[int]) -> int | None:
     """The stride of a group of axes, if the operand crosses them as one."""
     for outer, inner in itertools.pairwise(group):
-        if nest.stride(operand, outer) != nest.stride(operand, inner) * nest.count([inner], 1):
+        if nest.stride(operand, outer) != nest.stride(operand, inner) * nest.points([inner], 1):
             return None
     return nest.stride(operand, group[-1]) if group else 0

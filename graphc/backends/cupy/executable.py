@@ -7,7 +7,7 @@ import itertools
 import statistics
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,8 @@ from graphc.ir import Array, Batch, Computation, label
 from graphc.schedule import reports
 from graphc.schedule.plan import Loop, Machine, Step
 from graphc.schedule.planner import schedule
+
+T = TypeVar("T")
 
 # The scheduler's vectors, caches and threads are a CPU's. Here they decide nothing.
 _MACHINE = Machine(vector_bytes=64, threads=1, l1_bytes=1 << 15, l2_bytes=1 << 20, is_dense=True)
@@ -55,9 +57,10 @@ class CupyExecutable(Executable):
         on_device = self._check_devices(inputs)
         return self._bound(sizes, Binding.run, inputs, on_device)
 
-    def shortcut(self, *inputs: Any) -> tuple[Array, ...] | None:  # type: ignore[override]
+    def shortcut(self, *inputs: Any) -> tuple[Array, ...] | None:
         """Serves feeds that are on the current device, and need no converting."""
-        kind, sizes, number = self._cupy.ndarray, {}, None
+        kind, number = self._cupy.ndarray, None
+        sizes: dict[Batch, int] = {}
         for array, (shape, dtype, batch) in zip(inputs, self._fed):
             if type(array) is kind:
                 number = array.data.device_id if number is None else number
@@ -141,8 +144,8 @@ class CupyExecutable(Executable):
                 )
         return bool(fed)
 
-    def _bound(self, sizes: Mapping[Batch, int], use: Callable[..., Any], *arguments: Any) -> Any:
-        """Calls `use` with a binding that nobody else has. One that has seen an error is dropped."""
+    def _bound(self, sizes: Mapping[Batch, int], use: Callable[..., T], *arguments: Any) -> T:
+        """Calls `use` with a binding that nobody else has. An error is the end of that binding."""
         cuda = self._cupy.cuda
         stream, number = cuda.get_current_stream().ptr, cuda.runtime.getDevice()
         lengths = self._last_sizes = tuple(map(sizes.__getitem__, self.catalogue.batches))
@@ -172,4 +175,5 @@ class CupyExecutable(Executable):
             for constant, start in self.catalogue.constants.items():
                 memory[start:][: constant.value.nbytes] = constant.value.reshape(-1).view(np.uint8)
             self._constants[number] = self._cupy.asarray(memory, blocking=True)
-        return Binding(self.catalogue, dict(sizes), self._code, self._constants[number])
+        lengths = {batch: int(sizes[batch]) for batch in self.catalogue.batches}
+        return Binding(self.catalogue, lengths, self._code, self._constants[number])

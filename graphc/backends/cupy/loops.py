@@ -26,7 +26,7 @@ def walk_of(loop: Loop, examples: int, tile: int) -> Pass | None:
         return None
     share = power_above(examples // (4 * MULTIPROCESSORS)) if are_batched.pop() else None
     nests = [nest_of(launch.kernel, launch.operands, tile) for launch in launches]
-    points = sum(nest.count(range(len(nest.kernel.axes)), share or 1) for nest in nests)
+    points = sum(nest.points(range(len(nest.kernel.axes)), share or 1) for nest in nests)
     if points > MOST_POINTS * len(nests) or sum(len(x.dtypes) for x in nests) > _MOST_OPERANDS:
         return None
 

@@ -61,7 +61,7 @@ def reach(kernel: Kernel, examples: int) -> int:
 def nest_of(kernel: Kernel, operands: Sequence[Operand], tile: int) -> Nest:
     """Every buffer starts on a multiple of the widest Pack."""
     return Nest(
-        kernel._replace(lane=None, is_product=False, is_divisible=False, shares_reduction=False),
+        Kernel(kernel.axes, kernel.accesses, kernel.terms, kernel.stores),
         tuple(x.buffer.dtype if x.buffer else None for x in operands),
         tuple(math.gcd(WIDEST_PACK, x.offset, *(step for _, step in x.moves)) for x in operands),
         reach(kernel, tile) > NARROW,
@@ -75,7 +75,7 @@ def passes(kernel: Kernel, operands: Sequence[Operand], examples: int, tile: int
         return [Pass(Scatter.of(nest, examples), operands)]
     axes = Contraction.of(nest)
     routine: Mapping | Product
-    if axes is None or nest.count(range(len(kernel.axes)), examples) < SMALLEST_PRODUCT:
+    if axes is None or nest.points(range(len(kernel.axes)), examples) < SMALLEST_PRODUCT:
         routine = Mapping.of(nest, examples)
         order = routine.parallel
     else:

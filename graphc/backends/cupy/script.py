@@ -105,5 +105,5 @@ def _work(routine: Routine | Gemm, examples: int) -> int:
     if isinstance(routine, Walk):
         return sum(_BARRIER + _work(leg.routine, examples) for leg in routine.legs)
     kernel = routine.nest.kernel
-    points = routine.nest.count(range(len(kernel.axes)), examples)
+    points = routine.nest.points(range(len(kernel.axes)), examples)
     return points if isinstance(routine, Product | Gemm) else points * len(kernel.terms) * _TERM

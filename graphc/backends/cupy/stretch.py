@@ -31,8 +31,8 @@ def call_all(calls: Iterable[tuple[Any, ...]]) -> None:
 class Stretch:
     """The parameters of all its kernels lie in one table, which is rewritten when an array moves.
 
-    Once it meets the same addresses again, it records itself as a CUDA graph, and from then on is one
-    launch. CuPy cannot record cuBLAS; but a product that goes there hides many launches.
+    Once it meets the same addresses again, it records itself as a CUDA graph, and is one launch
+    from then on. CuPy cannot record cuBLAS; but a product that goes there hides many launches.
     """
 
     def __init__(self, calls: Sequence[Call], handles: Mapping[Routine, int], stream: Any) -> None:

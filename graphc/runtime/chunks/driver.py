@@ -69,10 +69,10 @@ class Driver:
             (start, stop, _), inputs = loaded
             return stop - start, self._compute(stage, inputs, {batch: stop - start}, start)
 
-        # A device works beside the host anyway, on a stream that belongs to this thread.
-        each = overlapped if self._reads_slowly(stage) and self.plan.backend != "cupy" else map
+        each = overlapped if self._reads_slowly(stage) else map
+        work = arrays.on_this_stream(compute) if self.plan.backend == "cupy" else compute
         with progress_bar(self.progress, title, self.sizes.get(batch)) as advance:
-            for count, parts in each(compute, self._loaded(stage, batch)):
+            for count, parts in each(work, self._loaded(stage, batch)):
                 for collector, part in zip(collectors, parts):
                     collector.add(part)
                 advance(count)

@@ -1,6 +1,6 @@
 """As much of CuPy as graphc uses, on the CPU. It refuses what CuPy refuses.
 
-`create()` gives a module to put in `sys.modules`. Its `gpu` is the state that tests look at and set.
+`create()` gives a module to put in `sys.modules`. Its `gpu` is the state that tests read and set.
 """
 
 import collections

@@ -48,7 +48,7 @@ class Mapping(NamedTuple):
     def of(cls, nest: Nest, examples: int, full: int = _FULL) -> Mapping:
         """What suits a tile of about so many examples, where `full` threads run at once."""
         lane, width = _lane(nest, examples)
-        is_large = nest.count(range(len(nest.kernel.axes)), examples) >= WORTH_PACKING
+        is_large = nest.points(range(len(nest.kernel.axes)), examples) >= WORTH_PACKING
         plain = cls(nest, lane, width if is_large else 1)
         results, steps = plain.results(examples), plain.steps(examples)
         wanted = power_below(full // max(results, 1))
@@ -86,16 +86,16 @@ class Mapping(NamedTuple):
         return (1, self.width) if self.is_across else (self.width, 1)
 
     def results(self, examples: int) -> int:
-        return self.nest.count(self.parallel, examples) // self.widths[0]
+        return self.nest.points(self.parallel, examples) // self.widths[0]
 
     def steps(self, examples: int) -> int:
-        return self.nest.count(self.reduced, examples) // self.widths[1]
+        return self.nest.points(self.reduced, examples) // self.widths[1]
 
     def grid(self, examples: int) -> tuple[int, int]:
         return ceil_divide(self.results(examples) * self.team, self.threads), self.parts
 
     def emit(self, definitions: Definitions, name: str) -> None:
-        fn, index = Function(definitions), self.nest.index
+        fn, index = Function(definitions), self.nest.integer
         fn.line(f"const {index} examples = tile_examples;")
         self.emit_teams(fn, f"{index}(blockIdx.x) * {self.threads // self.team}")
         fn.define(name, self.nest.header(name, str(self.threads)))
@@ -107,8 +107,8 @@ class Mapping(NamedTuple):
         member, own = (f"% {self.team}", f"/ {self.team}")
         if not self.is_across:
             member, own = (f"/ {teams}", f"% {teams}")
-        fn.line(f"const {nest.index} result = {first} + threadIdx.x {own};")
-        fn.line(f"const {nest.index} member = threadIdx.x {member};")
+        fn.line(f"const {nest.integer} result = {first} + threadIdx.x {own};")
+        fn.line(f"const {nest.integer} member = threadIdx.x {member};")
         at = nest.coordinates(fn, self.parallel, _scaled("result", width))
         exists = f"result < {nest.extent(self.parallel, width)}"
         if not kernel.reductions:
@@ -134,7 +134,7 @@ class Mapping(NamedTuple):
         inner = kernel.inner_terms()
         size = length(kernel.terms[number] for number in inner) * self.width
         fn.line(f"#pragma unroll {4 if size < 100 else 2 if size < 200 else 1}")
-        with fn.block(f"for ({nest.index} step = {first}; step < {stop}; step += {stride})"):
+        with fn.block(f"for ({nest.integer} step = {first}; step < {stop}; step += {stride})"):
             at = at | nest.coordinates(fn, self.reduced, _scaled("step", width))
             body = Body(fn, nest, at, self.lane, self.width)
             body.run(inner, outer=False)
@@ -159,7 +159,8 @@ def _lane(nest: Nest, examples: int) -> tuple[int | None, int]:
     kernel = nest.kernel
     axes = range(len(kernel.axes))
     moved = {
-        operand: dtype.itemsize * nest.count((x for x in axes if nest.stride(operand, x)), examples)
+        operand: dtype.itemsize
+        * nest.points((x for x in axes if nest.stride(operand, x)), examples)
         for operand, dtype in enumerate(nest.dtypes)
         if dtype is not None
     }

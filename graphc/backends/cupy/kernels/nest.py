@@ -29,18 +29,18 @@ class Nest(NamedTuple):
     """Whether offsets need 64 bits."""
 
     @property
-    def index(self) -> str:
+    def integer(self) -> str:
         """The C++ type of positions and offsets."""
         return "int64" if self.is_wide else "int32"
 
-    def count(self, axes: Iterable[int], examples: int) -> int:
+    def points(self, axes: Iterable[int], examples: int) -> int:
         """The points of a group of axes."""
         own = [self.kernel.axes[number] for number in axes]
         return math.prod(axis.size * (examples if axis.batched else 1) for axis in own)
 
     def extent(self, axes: Sequence[int], width: int = 1) -> str:
         """The same in C++, in packs of `width`."""
-        factor = self.count(axes, 1) // width
+        factor = self.points(axes, 1) // width
         if not self.is_batched(axes):
             return str(factor)
         return "examples" if factor == 1 else f"examples * {factor}"
@@ -76,10 +76,10 @@ class Nest(NamedTuple):
         names, inside = {}, 1
         for number in reversed(axes):
             size = max(self.kernel.axes[number].size, 1)
-            text = flat if len(axes) == 1 else f"u{self.index}({flat})"
+            text = flat if len(axes) == 1 else f"u{self.integer}({flat})"
             text += f" / {inside}" * (inside > 1) + f" % {size}" * (number != axes[0])
             names[number] = f"i{number}"
-            fn.line(f"const {self.index} i{number} = {text};")
+            fn.line(f"const {self.integer} i{number} = {text};")
             inside *= size
         return names
 

@@ -20,7 +20,7 @@ _MULTIPLY_ADDS, _BYTES = 128, 1500  # In one cycle: of a multiprocessor, and of 
 
 
 class Contraction(NamedTuple):
-    """A kernel's axes, by the factors that have them. `columns` ends in the results' unit stride."""
+    """A kernel's axes, by the factors that have them. Results are consecutive along `columns`."""
 
     left: int
     right: int
@@ -68,7 +68,9 @@ class Contraction(NamedTuple):
 
     def sizes(self, nest: Nest, examples: int) -> list[int]:
         """The lengths of the stack, the rows, the columns and the sum."""
-        return [nest.count(x, examples) for x in (self.stack, self.rows, self.columns, self.summed)]
+        return [
+            nest.points(x, examples) for x in (self.stack, self.rows, self.columns, self.summed)
+        ]
 
     def dtype(self, nest: Nest) -> DType:
         return nest.kernel.terms[nest.kernel.reductions[0]].dtype
@@ -106,7 +108,7 @@ TILES = {
 
 
 class Product(NamedTuple):
-    """A block takes one `tile` of results, `depth` terms at a time, over one of `parts` of the sum."""
+    """A block takes a `tile` of results and one of `parts` of their sums, `depth` terms at once."""
 
     nest: Nest
     axes: Contraction
@@ -121,7 +123,7 @@ class Product(NamedTuple):
 
     @classmethod
     def choices(cls, nest: Nest, axes: Contraction, examples: int) -> Iterator[Product]:
-        size, terms = axes.dtype(nest).itemsize, nest.count(axes.summed, examples)
+        size, terms = axes.dtype(nest).itemsize, nest.points(axes.summed, examples)
         for tile in TILES:
             if tile.own_rows * tile.own_columns * size > (256 if size == 4 else 128):
                 continue  # It would not fit in registers.
@@ -158,8 +160,8 @@ class Product(NamedTuple):
     def emit(self, definitions: Definitions, name: str) -> None:
         fn, nest, axes, tile = Function(definitions), self.nest, self.axes, self.tile
         shape = (tile.rows, tile.columns, self.depth, tile.own_rows, tile.own_columns)
-        kind = f"Tile<{axes.dtype(nest)}, {nest.index}, {', '.join(map(str, shape))}>"
-        fn.line(f"const {nest.index} examples = tile_examples;")
+        kind = f"Tile<{axes.dtype(nest)}, {nest.integer}, {', '.join(map(str, shape))}>"
+        fn.line(f"const {nest.integer} examples = tile_examples;")
         fn.line(f"{kind} tile({nest.extent(axes.rows)}, {nest.extent(axes.columns)});")
         at = nest.coordinates(fn, axes.stack, "tile.matrix")
         left = self._emit_factor(fn, axes.left, axes.rows, at)
@@ -173,7 +175,7 @@ class Product(NamedTuple):
     ) -> str:
         nest, summed = self.nest, self.axes.summed
         for stem, group in (("line", lines), ("step", summed)):
-            with fn.block(f"auto {stem}{operand} = []({nest.index} at) -> {nest.index}", "};"):
+            with fn.block(f"auto {stem}{operand} = []({nest.integer} at) -> {nest.integer}", "};"):
                 fn.line(f"return {nest.offset(operand, nest.coordinates(fn, group, 'at'))};")
         is_deep = abs(nest.stride(operand, summed[-1])) < abs(nest.stride(operand, lines[-1]))
         lane = summed[-1] if is_deep else lines[-1]
@@ -187,7 +189,7 @@ class Product(NamedTuple):
         dtype, lane, terms = axes.dtype(nest), axes.columns[-1], kernel.outer_terms()
         width = nest.pack_width(axes.right, lane)
         size = length(kernel.terms[number] for number in terms) * width
-        params = f"{nest.index} row, {nest.index} column, Pack<{dtype}, {width}> sums"
+        params = f"{nest.integer} row, {nest.integer} column, Pack<{dtype}, {width}> sums"
         with fn.block(f"tile.finish<{width}, {4 if size < 100 else 2}>([&]({params})", "});"):
             at = at | nest.coordinates(fn, axes.rows, "row")
             at |= nest.coordinates(fn, axes.columns, "column")

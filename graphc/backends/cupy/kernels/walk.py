@@ -54,7 +54,7 @@ class Walk(NamedTuple):
                         params.append(f"{kind} a{number}_{operand}")
                         moves = (f" + {x} * {y}" for x, y in zip(_COUNTERS, strides[operand]) if y)
                         fn.line(f"{kind} a{operand} = a{number}_{operand}{''.join(moves)};")
-                    fn.line(f"const {nest.index} examples = rest < {share} ? rest : {share};")
+                    fn.line(f"const {nest.integer} examples = rest < {share} ? rest : {share};")
                     results = nest.extent(routine.parallel, routine.widths[0])
                     with fn.block(f"for (int32 start = 0; start < {results}; start += {teams})"):
                         routine.emit_teams(fn, "start")
