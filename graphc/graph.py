@@ -8,9 +8,9 @@ from graphc.ops.seeding import random_state, seed
 from graphc.runtime import Program, batches, compile, run, run_chunks
 from graphc.show import *
 from graphc.storage import load, load_values, save, save_values
-from graphc.transforms.custom_gradient import custom_gradient
-from graphc.transforms.grad import Grad
-from graphc.transforms.jacobian import Hessian, Jacobian, Jvp
+from graphc.transforms.derivatives.custom_gradient import custom_gradient
+from graphc.transforms.derivatives.grad import Grad
+from graphc.transforms.derivatives.jacobian import Hessian, Jacobian, Jvp
 from graphc.transforms.scan import Scan
 
 __all__ = [

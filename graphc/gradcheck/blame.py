@@ -13,8 +13,8 @@ from graphc.gradcheck.smoothness import Floats
 from graphc.ir import Node, Output, building, label, rebuild, topological
 from graphc.ops import Where
 from graphc.ops.scan import ScanOp
-from graphc.transforms.backward import has_own_rule
-from graphc.transforms.custom_gradient import CustomGradientOp
+from graphc.transforms.derivatives.backward import has_own_rule
+from graphc.transforms.derivatives.custom_gradient import CustomGradientOp
 
 _UNROLLED_STEPS = 8
 

@@ -16,8 +16,8 @@ from graphc.gradcheck.probe import Probe
 from graphc.gradcheck.smoothness import Floats, is_smooth
 from graphc.ir import Node, Placeholder, Variable, label, topological
 from graphc.ir.dtypes import FLOAT64
-from graphc.transforms.arguments import as_outputs, as_targets, is_node_list, one_each
-from graphc.transforms.grad import require_in_graph
+from graphc.transforms.derivatives.arguments import as_outputs, as_targets, is_node_list, one_each
+from graphc.transforms.derivatives.grad import require_in_graph
 
 _STEP = 1e-6
 _OTHER_STEPS = (1e-4, 1e-8)  # For when rounding, or curvature, spoils the usual one.

@@ -15,7 +15,7 @@ from graphc.ir.dtypes import FLOAT64
 from graphc.ops import Cast
 from graphc.ops.scan import stand_in
 from graphc.runtime import compile
-from graphc.transforms.grad import Grad, GradNode
+from graphc.transforms.derivatives.grad import Grad, GradNode
 
 
 class Probe:

@@ -1,4 +1,4 @@
-"""The loop primitive. Its constructor and its derivative are in `transforms.scan`."""
+"""The loop primitive. Its constructor and its rules are transforms, since they edit its body."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from graphc.errors import GraphError
 from graphc.ir import Array, Node
-from graphc.transforms.grad import Unconnected
+from graphc.transforms.derivatives.grad import Unconnected
 
 Fetches: TypeAlias = Any
 """A node, or any nesting of lists, tuples and dicts of nodes."""

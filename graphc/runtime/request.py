@@ -23,7 +23,7 @@ from graphc.ir import (
 )
 from graphc.runtime.arrays import to_host
 from graphc.runtime.forms import Form
-from graphc.transforms.grad import with_origins
+from graphc.transforms.derivatives.grad import with_origins
 
 Feeds: TypeAlias = Mapping[Any, Any]
 """Arrays by Placeholder, Variable or name."""

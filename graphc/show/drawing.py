@@ -16,8 +16,8 @@ from graphc.show.fetches import nodes_in
 from graphc.show.labels import is_gradient, type_text, value_text
 from graphc.show.names import printable
 from graphc.source import Source
+from graphc.transforms.derivatives.grad import GradNode
 from graphc.transforms.forms import function
-from graphc.transforms.grad import GradNode
 
 _MOST_BOXES = 80
 _MOST_ARROWS = 4 * _MOST_BOXES

@@ -27,8 +27,8 @@ from graphc.ops.primitives import (
     View,
 )
 from graphc.ops.reductions import ReduceSumOp
-from graphc.transforms.folding import folded
-from graphc.transforms.grad import GradOp
+from graphc.transforms.derivatives.grad import GradOp
+from graphc.transforms.lower.folding import folded
 
 Entries: TypeAlias = NDArray[Any]
 """A scalar node for each element."""

@@ -17,7 +17,7 @@ from graphc.show.names import distinct_names, printable
 from graphc.show.notation import Notation, has_word
 from graphc.show.python import PythonPrinter
 from graphc.show.regrouping import regrouped
-from graphc.transforms.grad import Unconnected
+from graphc.transforms.derivatives.grad import Unconnected
 
 
 def formula(node: Node) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from graphc.ir import Computation, Constant, Leaf, Node, Op
 from graphc.ops.primitives import Elementwise
 from graphc.show.names import printable
-from graphc.transforms.grad import GradOp
+from graphc.transforms.derivatives.grad import GradOp
 
 _LONGEST_VALUE = 40
 

@@ -9,11 +9,11 @@ from typing import Any
 from graphc.ir import Constant, Node, rebuild, with_inputs
 from graphc.ops.primitives import BroadcastOp, Elementwise, ReshapeOp, SliceOp, TransposeOp
 from graphc.show.fetches import Fetches, with_nodes
-from graphc.transforms import cleanups, view_cleanups
-from graphc.transforms.folding import folded
+from graphc.transforms.derivatives.grad import GradOp
 from graphc.transforms.forms import function, uniform
-from graphc.transforms.grad import GradOp
-from graphc.transforms.identity import constant_key, node_key, same_bits
+from graphc.transforms.lower import cleanups, view_cleanups
+from graphc.transforms.lower.folding import folded
+from graphc.transforms.lower.identity import constant_key, node_key, same_bits
 from graphc.transforms.rewriting import Rewrite, Rewrites
 
 SIMPLIFICATIONS = Rewrites()

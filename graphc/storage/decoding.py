@@ -20,7 +20,7 @@ from graphc.storage.model import Model, by_name
 from graphc.storage.parameters import Invalid, Kind, Scope, require
 from graphc.storage.soundness import build
 from graphc.storage.vocabulary import WORDS
-from graphc.transforms.grad import GradNode, GradOp, Unconnected
+from graphc.transforms.derivatives.grad import GradNode, GradOp, Unconnected
 
 _RECORD: dict[str, Any] = {"op": None, "inputs": [], "parameters": {}, "name": None, "of": None}
 _LAYOUT = {"shape": kinds.sizes, "dtype": kinds.dtype}

@@ -26,7 +26,7 @@ from graphc.runtime.forms import Fetches, Form, signature
 from graphc.storage.files import is_key
 from graphc.storage.model import by_name
 from graphc.storage.vocabulary import WORDS, name_of
-from graphc.transforms.grad import GradNode, Unconnected, with_origins
+from graphc.transforms.derivatives.grad import GradNode, Unconnected, with_origins
 
 
 class Encoder:

@@ -35,7 +35,7 @@ from graphc.ops.random import DropoutOp, RandomCategoricalOp, RandomOp
 from graphc.ops.sliding import OverlapAddOp
 from graphc.ops.statistics import NormOp
 from graphc.storage.parameters import LARGEST, Invalid, require
-from graphc.transforms.custom_gradient import CustomGradientOp
+from graphc.transforms.derivatives.custom_gradient import CustomGradientOp
 
 
 def build(op: Op, inputs: Sequence[Node], name: str | None) -> Node:

@@ -34,8 +34,8 @@ from graphc.ops.primitives import Elementwise
 from graphc.ops.windows import Windows
 from graphc.storage import parameters as kinds
 from graphc.storage.parameters import Kind, Scope
-from graphc.transforms.custom_gradient import CustomGradientOp
-from graphc.transforms.grad import GradOp
+from graphc.transforms.derivatives.custom_gradient import CustomGradientOp
+from graphc.transforms.derivatives.grad import GradOp
 
 _FUNCTIONS = {
     "Add": "add", "Subtract": "subtract", "Multiply": "multiply", "Divide": "divide",

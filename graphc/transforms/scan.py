@@ -24,9 +24,9 @@ from graphc.ops import Cast
 from graphc.ops.axes import whole
 from graphc.ops.primitives import BatchBroadcastOp, Iota, ScanOp
 from graphc.ops.scan import stand_in, stepping
-from graphc.transforms import scan_rules  # noqa: F401 (it registers the derivative)
+from graphc.transforms.derivatives import scan as _derivative  # noqa: F401 (it registers the derivative)
+from graphc.transforms.derivatives.grad import GradNode
 from graphc.transforms.forms import expanded
-from graphc.transforms.grad import GradNode
 from graphc.transforms.loops import Loop
 
 __all__ = ["Scan"]

@@ -6,8 +6,8 @@ import pytest
 from graphc import graph as g
 from graphc.ir import Constant, Leaf
 from graphc.ops.primitives import CheckIndex, Elementwise
-from graphc.transforms.cleanups import CLEANUPS
 from graphc.transforms.lower import lower
+from graphc.transforms.lower.cleanups import CLEANUPS
 from tests.transforms.lowered import closed, everything, loops, plain, values, words
 
 SPECIAL = [0.0, -0.0, 1.0, -2.5, np.inf, -np.inf, np.nan, 5e-324, 3e38]

@@ -5,10 +5,10 @@ import pytest
 
 from graphc import graph as g
 from graphc.ops.primitives import Contract, ScatterOp
-from graphc.transforms.algebra import ALGEBRA, FINISHING
 from graphc.transforms.forms import Readers
 from graphc.transforms.lower import lower
 from graphc.transforms.optimize import optimize
+from graphc.transforms.optimize.algebra import ALGEBRA, FINISHING
 from tests.transforms.lowered import (
     assert_optimized,
     closed,

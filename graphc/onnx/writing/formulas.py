@@ -17,7 +17,7 @@ from graphc.onnx.writing.operators import pointwise
 from graphc.ops import Where
 from graphc.ops.primitives import DiagonalOp, Elementwise, GatherOp, Iota, Reduce, WindowOp
 from graphc.ops.sorting import ArgSortOp, SortOp
-from graphc.transforms.cleanups import CLEANUPS
+from graphc.transforms.lower.cleanups import CLEANUPS
 from graphc.transforms.rewriting import Rewrites
 
 FORMULAS = Rewrites(CLEANUPS, LINEAR_ALGEBRA)

@@ -20,7 +20,7 @@ from graphc.show.algebra.terms import (
     fresh,
     tidy,
 )
-from graphc.transforms.identity import exact
+from graphc.transforms.lower.identity import exact
 from graphc.transforms.rewriting import Rewrites
 
 WIDEST = 16

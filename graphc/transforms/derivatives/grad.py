@@ -10,7 +10,7 @@ from graphc.errors import GraphError
 from graphc.ir import DType, Leaf, Node, NodeLike, Op, Provenance, Shape, Type, label, topological
 from graphc.ir.node import serials
 from graphc.source import caller
-from graphc.transforms.arguments import (
+from graphc.transforms.derivatives.arguments import (
     as_direction,
     as_outputs,
     as_targets,
@@ -18,8 +18,8 @@ from graphc.transforms.arguments import (
     one_each,
     shared_batch,
 )
-from graphc.transforms.backward import backpropagate
-from graphc.transforms.cotangents import filled, gradient_dtype
+from graphc.transforms.derivatives.backward import backpropagate
+from graphc.transforms.derivatives.cotangents import filled, gradient_dtype
 
 Policy: TypeAlias = Literal["none", "zeros", "raise"]
 

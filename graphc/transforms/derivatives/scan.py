@@ -16,11 +16,11 @@ from graphc.ops.primitives import (
 )
 from graphc.ops.scan import stand_in
 from graphc.ops.views import broadcast_to, transpose
-from graphc.transforms import backward
-from graphc.transforms.cotangents import gradient_dtype
+from graphc.transforms.derivatives import backward
+from graphc.transforms.derivatives.cotangents import gradient_dtype
+from graphc.transforms.derivatives.masking import is_where
 from graphc.transforms.forms import combines_examples, filled
 from graphc.transforms.loops import Loop, dependents
-from graphc.transforms.masking import is_where
 from graphc.transforms.vectorize import vectorize, vectorize_rule
 
 _CHEAP = {

@@ -1,4 +1,4 @@
-"""From the user's graph to the primitives that every back end runs."""
+"""The one pass that decomposes, casts, merges, folds and cleans up."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from graphc.ops.primitives import (
     Seed,
 )
 from graphc.ops.scan import stand_in
-from graphc.transforms.cleanups import CLEANUPS
-from graphc.transforms.folding import compacted, folded
 from graphc.transforms.forms import may_raise, uniform
-from graphc.transforms.identity import constant_key, node_key, same_bits
 from graphc.transforms.loops import Loop
+from graphc.transforms.lower.cleanups import CLEANUPS
+from graphc.transforms.lower.folding import compacted, folded
+from graphc.transforms.lower.identity import constant_key, node_key, same_bits
+from graphc.transforms.lower.scan_cleanups import tidy_loops
 from graphc.transforms.rewriting import Rewrites
-from graphc.transforms.scan_cleanups import tidy_loops
 from graphc.transforms.stabilize import stabilize
 
 _OPERANDS_READ: dict[type, int] = {BatchSizeOp: 0, BatchIndexOp: 0, BatchBroadcastOp: 1}

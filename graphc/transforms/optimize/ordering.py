@@ -17,7 +17,7 @@ from graphc.ops.primitives import BatchSizeOp, Contract, Reduce, ReshapeOp, View
 from graphc.ops.reshape import reshape
 from graphc.ops.views import transpose
 from graphc.transforms.forms import expanded, filled, unexpanded
-from graphc.transforms.terms import Factor, Labels, Term
+from graphc.transforms.optimize.terms import Factor, Labels, Term
 
 NOMINAL_BATCH = 256
 """One program serves every batch size, so its choices are made for a typical one."""

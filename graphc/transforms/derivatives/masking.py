@@ -19,8 +19,8 @@ from graphc.ops.reshape import ReshapeOp, reshape
 from graphc.ops.shape import ConcatenateOp
 from graphc.ops.sliding import OverlapAddOp, WindowOp
 from graphc.ops.views import BroadcastOp, SliceOp, View, broadcast_to, transpose
-from graphc.transforms.cotangents import Cotangent, Mask, counted, expanded, used
-from graphc.transforms.independence import keeps_examples_apart, shared_axes
+from graphc.transforms.derivatives.cotangents import Cotangent, Mask, counted, expanded, used
+from graphc.transforms.derivatives.independence import keeps_examples_apart, shared_axes
 
 Rule: TypeAlias = Callable[[Any, Node], Sequence[Node | None]]
 """From a gradient, or a tuple of them, and a node: the gradients of the wanted inputs."""

@@ -1,4 +1,4 @@
-"""Algebra on a lowered computation, for the back ends that generate code."""
+"""The order in which the tables of rewrites run, and one round of a table."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from functools import cached_property
 
 from graphc.ir import Computation, Node, topological
 from graphc.ops.primitives import ScanOp
-from graphc.transforms.algebra import ALGEBRA, FINISHING
-from graphc.transforms.contractions import CONTRACTIONS
 from graphc.transforms.forms import Readers, may_raise
 from graphc.transforms.loops import Loop
 from graphc.transforms.lower import normalize
+from graphc.transforms.lower.scan_cleanups import redirected, tidy_loops
+from graphc.transforms.optimize.algebra import ALGEBRA, FINISHING
+from graphc.transforms.optimize.contractions import CONTRACTIONS
+from graphc.transforms.optimize.scan_motion import move_out_of_loops
 from graphc.transforms.rewriting import Rewrites
-from graphc.transforms.scan_cleanups import redirected, tidy_loops
-from graphc.transforms.scan_motion import move_out_of_loops
 
 _MOST_ROUNDS = 8
 """Each round may open the way for more rewrites. A limit keeps the time linear."""

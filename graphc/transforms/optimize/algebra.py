@@ -22,8 +22,8 @@ from graphc.ops.primitives import (
 from graphc.ops.reshape import reshape
 from graphc.ops.views import broadcast_to, select, transpose
 from graphc.transforms.forms import Readers, expanded, filled, function, regrouping, relabels
+from graphc.transforms.optimize.sums import SUMS
 from graphc.transforms.rewriting import Rewrites
-from graphc.transforms.sums import SUMS
 
 ALGEBRA = Rewrites(SUMS)
 """These run before contractions are ordered, and again after."""

@@ -17,8 +17,8 @@ from graphc.ir import (
 )
 from graphc.ops.primitives import ScanOp
 from graphc.transforms.forms import combines_examples, filled, may_raise
-from graphc.transforms.identity import structure
 from graphc.transforms.loops import Loop
+from graphc.transforms.lower.identity import structure
 
 Normalizer: TypeAlias = Callable[[Computation], Computation]
 

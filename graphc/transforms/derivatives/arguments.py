@@ -7,7 +7,7 @@ from typing import Any
 
 from graphc.errors import BatchError, DTypeError, GraphError, ShapeError
 from graphc.ir import Batch, Node, as_node, describe_batch, joint_batch, label
-from graphc.transforms.cotangents import broadcasts_to, expanded, filled
+from graphc.transforms.derivatives.cotangents import broadcasts_to, expanded, filled
 
 
 def is_node_list(y: object) -> bool:

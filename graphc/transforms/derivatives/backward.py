@@ -22,9 +22,9 @@ from graphc.ir import (
 )
 from graphc.ops.scan import stand_in
 from graphc.source import caller
-from graphc.transforms.cotangents import Cotangent, expanded, fitted, in_batch, total
-from graphc.transforms.independence import combines_examples
-from graphc.transforms.masking import Rule, pull_back, pull_back_several
+from graphc.transforms.derivatives.cotangents import Cotangent, expanded, fitted, in_batch, total
+from graphc.transforms.derivatives.independence import combines_examples
+from graphc.transforms.derivatives.masking import Rule, pull_back, pull_back_several
 from graphc.transforms.stabilize import stable_form
 
 

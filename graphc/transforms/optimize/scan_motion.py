@@ -23,9 +23,9 @@ from graphc.ops.primitives import (
 from graphc.transforms.forms import Readers, expanded, function, may_raise, uniform
 from graphc.transforms.loops import Loop, dependents
 from graphc.transforms.lower import normalize
-from graphc.transforms.ordering import weight
-from graphc.transforms.scan_cleanups import redirected
-from graphc.transforms.sums import Addend, addends, total
+from graphc.transforms.lower.scan_cleanups import redirected
+from graphc.transforms.optimize.ordering import weight
+from graphc.transforms.optimize.sums import Addend, addends, total
 from graphc.transforms.vectorize import vectorize
 
 # A value may be kept for every step if that takes few elements, over a nominal batch, or not many

@@ -9,10 +9,16 @@ from graphc.errors import GraphError
 from graphc.ir import Node, NodeLike, Placeholder
 from graphc.ops import Concatenate, Equal, Reshape, Where
 from graphc.ops.primitives import Iota
-from graphc.transforms.arguments import as_direction, as_outputs, as_targets, is_node_list, one_each
-from graphc.transforms.backward import backpropagate
-from graphc.transforms.cotangents import filled
-from graphc.transforms.grad import Grad, GradNode, require_in_graph
+from graphc.transforms.derivatives.arguments import (
+    as_direction,
+    as_outputs,
+    as_targets,
+    is_node_list,
+    one_each,
+)
+from graphc.transforms.derivatives.backward import backpropagate
+from graphc.transforms.derivatives.cotangents import filled
+from graphc.transforms.derivatives.grad import Grad, GradNode, require_in_graph
 from graphc.transforms.vectorize import vectorize
 
 

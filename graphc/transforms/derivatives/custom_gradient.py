@@ -26,10 +26,10 @@ from graphc.ops import StopGradient
 from graphc.ops.custom import CustomCall
 from graphc.ops.reductions import Reduction
 from graphc.ops.scan import stand_in
-from graphc.transforms.arguments import is_node_list
-from graphc.transforms.backward import derivative_rule, examples_combined
-from graphc.transforms.cotangents import broadcasts_to, gradient_dtype
-from graphc.transforms.independence import combines_examples
+from graphc.transforms.derivatives.arguments import is_node_list
+from graphc.transforms.derivatives.backward import derivative_rule, examples_combined
+from graphc.transforms.derivatives.cotangents import broadcasts_to, gradient_dtype
+from graphc.transforms.derivatives.independence import combines_examples
 
 
 @dataclass(frozen=True)

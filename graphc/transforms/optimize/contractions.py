@@ -20,9 +20,9 @@ from graphc.ops.primitives import (
     TransposeOp,
 )
 from graphc.transforms.forms import Readers, function, relabels
-from graphc.transforms.ordering import NOMINAL_BATCH, Order, node_cost, weight
+from graphc.transforms.optimize.ordering import NOMINAL_BATCH, Order, node_cost, weight
+from graphc.transforms.optimize.terms import Term
 from graphc.transforms.rewriting import Rewrites
-from graphc.transforms.terms import Term
 
 CONTRACTIONS = Rewrites()
 

@@ -40,8 +40,8 @@ from graphc.transforms.forms import (
     unexpanded,
     uniform,
 )
+from graphc.transforms.lower.view_cleanups import VIEW_CLEANUPS
 from graphc.transforms.rewriting import Rewrites
-from graphc.transforms.view_cleanups import VIEW_CLEANUPS
 
 _OWN = Rewrites()
 on = _OWN.on

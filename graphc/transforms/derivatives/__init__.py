@@ -1,0 +1,1 @@
+"""`Grad` and its relatives. All are built from the one sweep in `backward`."""

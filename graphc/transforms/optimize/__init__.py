@@ -1,0 +1,5 @@
+"""Algebra on a lowered computation, for the back ends that generate code."""
+
+from graphc.transforms.optimize.rounds import optimize
+
+__all__ = ["optimize"]
