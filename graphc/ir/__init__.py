@@ -4,7 +4,7 @@ This package is internal, and may change in any release.
 """
 
 from graphc.ir import pickling  # noqa: F401 (it teaches Node to pickle)
-from graphc.ir.computation import Computation
+from graphc.ir.computation import Computation, bodies
 from graphc.ir.dtypes import DType, as_array, as_dtype, default_dtype, default_float, promote
 from graphc.ir.leaves import Constant, Leaf, NodeLike, Placeholder, Variable, as_node
 from graphc.ir.node import (
@@ -16,9 +16,19 @@ from graphc.ir.node import (
     building,
     joint_batch,
     label,
+    memo_of,
     outputs_of,
 )
-from graphc.ir.traversal import consumers, rebuild, topological, with_inputs
+from graphc.ir.traversal import (
+    consumers,
+    converge,
+    dependents,
+    rebuild,
+    redirected,
+    topological,
+    with_inputs,
+    with_references,
+)
 from graphc.ir.types import Batch, Shape, Type, as_batch, as_shape, describe_batch
 
 __all__ = [
@@ -42,16 +52,22 @@ __all__ = [
     "as_dtype",
     "as_node",
     "as_shape",
+    "bodies",
     "building",
     "consumers",
+    "converge",
     "default_dtype",
     "default_float",
+    "dependents",
     "describe_batch",
     "joint_batch",
     "label",
+    "memo_of",
     "outputs_of",
     "promote",
     "rebuild",
+    "redirected",
     "topological",
     "with_inputs",
+    "with_references",
 ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from graphc.ir.leaves import Variable
-from graphc.ir.node import Node
+from graphc.ir.node import Node, Op
 from graphc.ir.traversal import topological
 
 
@@ -34,3 +34,8 @@ class Computation:
         first, second = len(self.outputs), len(self.outputs) + len(self.updates)
         updates = tuple(zip((variable for variable, _ in self.updates), roots[first:second]))
         return Computation(self.inputs, tuple(roots[:first]), updates, tuple(roots[second:]))
+
+
+def bodies(op: Op) -> list[Computation]:
+    """The closed graphs inside an op, such as a loop's step."""
+    return [field for field in vars(op).values() if isinstance(field, Computation)]

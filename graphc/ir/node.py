@@ -208,6 +208,13 @@ def outputs_of(node: Node) -> list[Node]:
     return [Output(index)(node) for index in range(len(node.type.parts))]
 
 
+def memo_of(node: Node) -> dict[Any, Any]:
+    """The node's `memo`, which is made on first use."""
+    if node.memo is None:
+        node.memo = {}
+    return node.memo
+
+
 def label(node: Node) -> str:
     """The node as a message names it: `x (784,)`, or `Matmul (10,)` if it has no name."""
     if node.provenance.owner is not None:

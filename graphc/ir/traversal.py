@@ -72,3 +72,65 @@ def rebuild(
     for node in topological(roots, new):
         new[node] = rule(node, [new[child] for child in node.inputs])
     return [new[root] for root in roots]
+
+
+def with_references(
+    roots: Iterable[Node], references: Callable[[Node], Iterable[Node]]
+) -> list[Node]:
+    """The roots' graph, and those of the nodes that its nodes refer to. Inputs come first."""
+    found: dict[Node, None] = {}
+    pending = list(roots)
+    while pending:
+        new = topological(pending, found)
+        found.update(dict.fromkeys(new))
+        pending = [other for node in new for other in references(node)]
+    return list(found)
+
+
+def dependents(order: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
+    """The sources, and the nodes of a topological `order` that depend on one of them."""
+    found = set(sources)
+    for node in order:
+        if not found.isdisjoint(node.inputs):
+            found.add(node)
+    return found
+
+
+def redirected(roots: Sequence[Node], replacements: dict[Node, Node]) -> list[Node]:
+    """The roots with nodes replaced, in the replacements themselves too."""
+    done: dict[Node, Node] = {}
+    stack = list(roots)
+    while stack:
+        node = stack[-1]
+        sources = [replacements[node]] if node in replacements else node.inputs
+        waiting = [x for x in sources if x not in done]
+        if waiting:
+            stack.extend(waiting)
+        elif stack.pop() not in done:
+            inputs = [done[x] for x in sources]
+            done[node] = inputs[0] if node in replacements else with_inputs(node, inputs)
+    return [done[root] for root in roots]
+
+
+def converge(
+    roots: Sequence[Node], step: Callable[[Node], Node], done: dict[Node, Node]
+) -> list[Node]:
+    """Maps a graph from the leaves up, and then what `step` builds, until all of it is `done`.
+
+    `step` gets a node whose inputs are done, and gives one of the same value. It declares a node
+    final by entering it in `done` as itself.
+    """
+    # A node waits on the stack, with what replaces it, until that is done in its turn.
+    stack: list[tuple[Node, Node | None]] = [(x, None) for x in reversed(topological(roots, done))]
+    while stack:
+        node, replacement = stack.pop()
+        if replacement is not None:
+            done[node] = done[replacement]
+        elif node not in done:
+            replacement = step(node)
+            if replacement in done:
+                done[node] = done[replacement]
+            else:
+                stack.append((node, replacement))
+                stack.extend((new, None) for new in reversed(topological([replacement], done)))
+    return [done[root] for root in roots]

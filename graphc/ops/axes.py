@@ -58,12 +58,17 @@ def replaced(shape: Shape, axis: int, *sizes: int) -> Shape:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
+def with_rank(shape: Shape, rank: int) -> Shape:
+    """`shape` with the leading ones that broadcasting gives it."""
+    return (1,) * (rank - len(shape)) + shape
+
+
 def broadcast(*shapes: Shape) -> Shape | None:
     """The shape that they all stretch to, if there is one."""
     result = max(shapes, key=len)
     for shape in shapes:
         if shape and shape != result:
-            pairs = list(zip(result, (1,) * (len(result) - len(shape)) + shape))
+            pairs = list(zip(result, with_rank(shape, len(result))))
             if any(a != b and a != 1 and b != 1 for a, b in pairs):
                 return None
             result = tuple(b if a == 1 else a for a, b in pairs)

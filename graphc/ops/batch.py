@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphc.errors import BatchError, ShapeError
-from graphc.ir import Array, Batch, Node, NodeLike, Op, Type, as_batch, as_node, label
+from graphc.ir import Array, Batch, Node, NodeLike, Op, Output, Type, as_batch, as_node, label
 from graphc.ir.dtypes import INT64
 from graphc.ops.axes import whole
 from graphc.ops.scan import loop_steps
@@ -155,3 +155,13 @@ def AxisToBatch(x: NodeLike, batched: bool | str = True, *, name: str | None = N
     if batch is None:
         raise BatchError("AxisToBatch needs batched=True, or the name of a batch")
     return AxisToBatchOp(batch)(as_node(x), name=name)
+
+
+def combines_examples(node: Node) -> bool:
+    """Whether the node makes one value out of all the examples of a batch.
+
+    That is a question about one node: of a loop, ask it of each node `within`.
+    """
+    if node.batched or node.type.parts or isinstance(node.op, Output | BatchSizeOp):
+        return False
+    return any(x.batched for x in node.inputs)

@@ -11,7 +11,7 @@ from graphc.errors import DTypeError, ShapeError
 from graphc.ir import Node, as_node, label
 from graphc.ops import creation, gather, linalg, matrices, reductions, shape, sorting, statistics
 from graphc.ops.arithmetic import Clip, Round
-from graphc.ops.axes import Axes, as_axes, as_axis, joint_shape, listed, whole, wholes
+from graphc.ops.axes import Axes, as_axes, as_axis, joint_shape, listed, whole, wholes, with_rank
 from graphc.ops.cumulative import CumSum
 from graphc.ops.einsum import Einsum
 from graphc.ops.elementwise import apply, cast
@@ -131,7 +131,7 @@ def _moveaxis(a: Node, source: Axes, destination: Axes) -> Node:
 
 def _at_least(rank: int, x: Any) -> Node:
     node = as_node(x)
-    return reshape(node, (1,) * (rank - node.ndim) + node.shape)
+    return reshape(node, with_rank(node.shape, rank))
 
 
 def _concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None) -> Node:

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphc.errors import DTypeError
 from graphc.ir import Array, Constant, DType, Node, NodeLike, Op, Type, as_node, joint_batch, label
-from graphc.ops.axes import joint_shape
+from graphc.ops.axes import joint_shape, with_rank
 from graphc.ops.reshape import ReshapeOp
 
 Typing: TypeAlias = Callable[..., tuple[DType, ...]]
@@ -114,7 +114,7 @@ class Elementwise(Op):
 
     def evaluate(self, xp: Any, node: Node, *arrays: Array) -> Array:
         operands = [
-            array.astype(dtype, copy=False).reshape(len(array), *_ranked(x, node.ndim))
+            array.astype(dtype, copy=False).reshape(len(array), *with_rank(x.shape, node.ndim))
             for array, x, dtype in zip(arrays, node.inputs, self._dtypes(node.inputs))
         ]
         result = TABLE[self.function].evaluate(xp, *operands, *self.params)
@@ -133,15 +133,11 @@ class Elementwise(Op):
 def aligned(node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> list[Node]:
     """The inputs of an elementwise node, with the mapped axis before all that broadcast."""
     return [
-        ReshapeOp((x.shape[0], *_ranked(old, node.ndim)))(x)
+        ReshapeOp((x.shape[0], *with_rank(old.shape, node.ndim)))(x)
         if is_mapped and old.ndim < node.ndim
         else x
         for x, old, is_mapped in zip(inputs, node.inputs, mapped)
     ]
-
-
-def _ranked(x: Node, rank: int) -> tuple[int, ...]:
-    return (1,) * (rank - x.ndim) + x.shape
 
 
 def apply(function: str, *operands: NodeLike, name: str | None = None) -> Node:

@@ -68,6 +68,15 @@ class ScanOp(Op):
         return step.type.with_shape((self.length, *step.shape))
 
 
+def within(node: Node) -> Iterator[Node]:
+    """The node and, if it is a loop, all that runs inside it, in inner loops too."""
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        if isinstance(node.op, ScanOp):
+            pending += node.op.body.nodes()
+
+
 def stand_in(kind: Type, name: str | None = None) -> Placeholder:
     """An input of a loop's body. Unlike a user's Placeholder, it may be weak."""
     node = Placeholder.__new__(Placeholder)

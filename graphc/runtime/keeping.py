@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from graphc.backends import preference
-from graphc.ir import Node, Placeholder, Variable, topological
+from graphc.ir import Node, Placeholder, Variable, memo_of, topological
 from graphc.runtime.forms import Fetches, signature
 from graphc.runtime.request import Feeds, Request, Updates, as_feeds, next_array
 from graphc.runtime.runner import Runner
@@ -32,9 +32,9 @@ class _Kept:
     def __init__(self, key: tuple[Any, ...], runner: Runner, updates: Updates) -> None:
         self.key, self.runner = key, runner
         form = runner.request.form
-        values: list[Any] = [x for v, x in updates.items() if x is not _memo(v).get(_NEXT)]
+        values: list[Any] = [x for v, x in updates.items() if x is not memo_of(v).get(_NEXT)]
         if nodes := [*form.outputs, *form.unconnected, *updates, *values]:
-            _memo(max(nodes, key=lambda node: node.serial))[self] = None
+            memo_of(max(nodes, key=lambda node: node.serial))[self] = None
             _index[hash(key)] = weakref.ref(self, functools.partial(_index.pop, hash(key)))
             _pressure.add([*form.outputs, *runner.request.updates.values()])
 
@@ -84,14 +84,8 @@ def arrays_as_feeds(updates: Updates, feeds: Feeds | None) -> tuple[Updates, Fee
     updates, feeds = dict(updates), as_feeds(feeds)
     for variable, value in updates.items():
         if isinstance(variable, Variable) and not isinstance(value, Node):
-            memo = _memo(variable)
+            memo = memo_of(variable)
             if _NEXT not in memo:
                 memo[_NEXT] = Placeholder(variable.shape, dtype=variable.dtype)
             updates[variable], feeds[memo[_NEXT]] = memo[_NEXT], next_array(variable, value)
     return updates, feeds
-
-
-def _memo(node: Node) -> dict[Any, Any]:
-    if node.memo is None:
-        node.memo = {}
-    return node.memo

@@ -10,6 +10,7 @@ import numpy as np
 from graphc.ir import Batch, Constant, Leaf, Node, Shape, topological
 from graphc.ops.activations import LogSoftmaxOp, ReLUOp, SoftmaxOp
 from graphc.ops.arithmetic import ClipOp
+from graphc.ops.axes import with_rank
 from graphc.ops.cumulative import CumSumOp
 from graphc.ops.gather import OneHotOp, TakeOp
 from graphc.ops.indexing import IndexOp
@@ -167,7 +168,7 @@ def _in_shape(code: Code, shape: Shape, node: Node) -> Code:
         if code.is_a("literal", "0", "1"):
             return call("ones" if code.text == "1" else "zeros", size).with_ndim(node.ndim)
         return call("full", size, code).with_ndim(node.ndim)
-    if shape and (1,) * (node.ndim - len(shape)) + shape == node.shape:
+    if shape and with_rank(shape, node.ndim) == node.shape:
         return index(code, [None] * (node.ndim - len(shape)))
     return call("broadcast_to", code, size).with_ndim(node.ndim)
 

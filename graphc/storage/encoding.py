@@ -19,14 +19,15 @@ from graphc.ir import (
     Placeholder,
     Variable,
     as_node,
+    bodies,
     label,
-    topological,
+    with_references,
 )
 from graphc.runtime.forms import Fetches, Form, signature
 from graphc.storage.files import is_key
 from graphc.storage.model import by_name
 from graphc.storage.vocabulary import WORDS, name_of
-from graphc.transforms.derivatives.grad import GradNode, Unconnected, with_origins
+from graphc.transforms.derivatives.grad import GradNode, Unconnected, origins, with_origins
 
 
 class Encoder:
@@ -137,19 +138,11 @@ class Encoder:
 
 def _everything(roots: Iterable[Node]) -> list[Node]:
     """The graph with the bodies and origins that it refers to, in an order to build it in."""
-    found: dict[Node, None] = {}
-    pending = list(roots)
-    while pending:
-        new = topological(pending, found)
-        found.update(dict.fromkeys(new))
-        pending = [other for node in new for other in _references(node)]
     # A node is built after all that it refers to. The order also says which Variable came first.
-    return sorted(found, key=lambda node: node.serial)
+    return sorted(with_references(roots, _references), key=lambda node: node.serial)
 
 
 def _references(node: Node) -> Iterator[Node]:
-    if isinstance(node, GradNode):
-        yield from node.of
-    for value in vars(node.op).values():
-        if isinstance(value, Computation):
-            yield from (*value.inputs, *value.roots)
+    yield from origins(node)
+    for body in bodies(node.op):
+        yield from (*body.inputs, *body.roots)

@@ -11,19 +11,25 @@ import numpy as np
 from graphc.ir import Constant, Node, Shape, Type, consumers
 from graphc.ops.primitives import (
     BatchBroadcastOp,
-    BatchToAxisOp,
     BroadcastOp,
     CheckIndex,
     Elementwise,
+    Reduce,
     ReshapeOp,
     ScanOp,
     TransposeOp,
 )
+from graphc.ops.scan import within
 
 
 def function(node: Node) -> str | None:
     """The name of the node's elementwise function, if it has one."""
     return node.op.function if isinstance(node.op, Elementwise) else None
+
+
+def is_sum(node: Node) -> bool:
+    """Whether the node adds up along axes or over the batch."""
+    return isinstance(node.op, Reduce) and node.op.kind == "sum"
 
 
 def unexpanded(node: Node) -> Node:
@@ -47,17 +53,10 @@ def relabels(node: Node) -> bool:
     return before == after
 
 
-def combines_examples(node: Node) -> bool:
-    """Whether the node needs every example of a batch."""
-    if isinstance(node.op, ScanOp):
-        return any(map(combines_examples, node.op.body.nodes()))
-    return isinstance(node.op, BatchToAxisOp) or getattr(node.op, "over_batch", False)
-
-
 def may_raise(node: Node) -> bool:
     """Whether the node checks an index, and so has to run even if nothing reads it."""
     if isinstance(node.op, ScanOp):
-        return any(map(may_raise, node.op.body.nodes()))
+        return any(isinstance(x.op, CheckIndex) for x in within(node))
     return isinstance(node.op, CheckIndex)
 
 
@@ -73,11 +72,6 @@ def expanded(x: Node, kind: Type) -> Node:
 def filled(value: float, kind: Type) -> Node:
     """A node of type `kind` whose every element is `value`."""
     return expanded(Constant(np.array(value, kind.dtype)), kind)
-
-
-def aligned(shape: Shape, rank: int) -> Shape:
-    """`shape` with the leading ones that broadcasting gives it."""
-    return (1,) * (rank - len(shape)) + shape
 
 
 def regrouping(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
-from graphc.ir import Computation, Node, rebuild, topological
+from graphc.ir import Computation, Node, dependents, rebuild, topological
 from graphc.ops.scan import ScanOp, stand_in
 
 
@@ -132,12 +132,3 @@ class Loop:
             seen.update(reached)
             roots = [self.nexts[node] for node in reached if node in self.carries]
         return [carry for carry in self.carries if carry in seen]
-
-
-def dependents(order: Iterable[Node], sources: Collection[Node]) -> set[Node]:
-    """The sources, and the nodes of a topological `order` that depend on one of them."""
-    found = set(sources)
-    for node in order:
-        if not found.isdisjoint(node.inputs):
-            found.add(node)
-    return found

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias, TypeVar
 
-from graphc.ir import Node, Op, building, topological, with_inputs
+from graphc.ir import Node, Op, building, converge, with_inputs
 
 Rewrite: TypeAlias = Callable[..., Node | None]
 """Takes a node and its table's context, if any. Gives a node of the same value, or None."""
@@ -49,21 +49,16 @@ class Rewrites:
     def apply(self, roots: Sequence[Node], *context: object) -> list[Node]:
         """Rewrites a graph from the leaves up, and what the rewrites build, until none applies."""
         done: dict[Node, Node] = {}
-        # A node stays on the stack, with what replaces it, until that is done in its turn.
-        stack: list[tuple[Node, Node | None]] = [(n, None) for n in reversed(topological(roots))]
-        while stack:
-            node, replacement = stack.pop()
+
+        def step(node: Node) -> Node:
+            current = with_inputs(node, [done[child] for child in node.inputs])
+            replacement = self.first(current, *context)
             if replacement is not None:
-                done[node] = done[replacement]
-            elif node not in done:
-                current = with_inputs(node, [done[child] for child in node.inputs])
-                replacement = self.first(current, *context)
-                if replacement is None:
-                    done[node] = done[current] = current
-                else:
-                    stack.append((node, replacement))
-                    stack.extend((new, None) for new in reversed(topological([replacement], done)))
-        return [done[root] for root in roots]
+                return replacement
+            done[current] = current
+            return current
+
+        return converge(roots, step, done)
 
     def _candidates(self, op: Op) -> list[Rewrite]:
         key = (type(op), getattr(op, "function", None))

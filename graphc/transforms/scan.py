@@ -25,7 +25,7 @@ from graphc.ops.axes import whole
 from graphc.ops.primitives import BatchBroadcastOp, Iota, ScanOp
 from graphc.ops.scan import stand_in, stepping
 from graphc.transforms.derivatives import scan as _derivative  # noqa: F401 (it registers the derivative)
-from graphc.transforms.derivatives.grad import GradNode
+from graphc.transforms.derivatives.grad import origins
 from graphc.transforms.forms import expanded
 from graphc.transforms.loops import Loop
 
@@ -145,7 +145,7 @@ def _differentiated_unbatched(loop: Loop, older: _Older) -> list[int]:
 def _differentiated(node: Node) -> Sequence[Node]:
     if isinstance(node.op, ScanOp) and any(map(_differentiated, node.op.body.nodes())):
         return node.inputs
-    return node.of if isinstance(node, GradNode) else ()
+    return origins(node)
 
 
 def _settle_carries(loop: Loop) -> None:

@@ -3,22 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import singledispatch
 
 from graphc.errors import GraphError
-from graphc.ir import Node, Op, Output, building, label, topological
+from graphc.ir import Node, Op, Output, building, dependents, label, outputs_of, topological
 from graphc.ops import BroadcastTo
-
-
-@singledispatch
-def vectorize_rule(
-    op: Op, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]
-) -> Node | Sequence[Node] | None:
-    """`Op.vectorize`, or None if the op has none. Ops whose rule is a transform register here.
-
-    For several results, a rule gives one node that has them all, or a node for each.
-    """
-    return None if type(op).vectorize is Op.vectorize else op.vectorize(node, inputs, mapped)
+from graphc.ops.scan import ScanOp, stand_in
+from graphc.ops.views import broadcast_to, transpose
+from graphc.transforms.loops import Loop
 
 
 def vectorize(outputs: Sequence[Node], mapping: Mapping[Node, Node], size: int) -> list[Node]:
@@ -54,8 +45,10 @@ class _Mapper:
         mapped = [x in self.stacked for x in node.inputs]
         if isinstance(node.op, Output):
             self.stacked[node] = node.op(*inputs)
-        elif (result := vectorize_rule(node.op, node, inputs, mapped)) is not None:
-            self._record(node, result)
+        elif isinstance(node.op, ScanOp):
+            self.parts[node] = _mapped_loop(node.op, node, inputs, mapped)
+        elif type(node.op).vectorize is not Op.vectorize:
+            self.stacked[node] = node.op.vectorize(node, inputs, mapped)
         elif (simpler := node.op.decompose(*node.inputs)) is not None:
             self.visit([simpler])
             self._record(node, self.parts.get(simpler, self.stacked.get(simpler)))
@@ -67,3 +60,41 @@ class _Mapper:
             self.stacked[node] = result
         elif result is not None:
             self.parts[node] = result
+
+
+def _mapped_loop(
+    op: ScanOp, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]
+) -> list[Node]:
+    """The same loop with a mapped body. Carries that no mapped value reaches stay as they are."""
+    loop = Loop.of(node, inputs)
+    size = next(x.shape[0] for x, has in zip(inputs, mapped) if has)
+    given = {x for x, has in zip(op.body.inputs, mapped) if has}
+    order, sources = op.body.nodes(), set(given)
+    while True:
+        reached = dependents(order, sources)
+        more = {carry for carry, new in loop.nexts.items() if new in reached} - sources
+        if not more:
+            break
+        sources |= more
+
+    for x in sources:
+        if x in loop.sequences:
+            loop.sequences[x] = _swapped(loop.sequences[x])
+        elif x not in given:
+            loop.carries[x] = broadcast_to(loop.carries[x], (size, *x.shape))
+    wider = {x: stand_in(x.type.with_shape((size, *x.shape)), x.name) for x in sources}
+    reached.update(loop.nexts[carry] for carry in loop.carries if carry in sources)
+    widens = [carry in sources for carry in loop.carries] + [y in reached for y in loop.ys]
+    steps = zip(op.body.outputs, vectorize(op.body.outputs, wider, size), widens)
+    loop.set_body(op.body.with_roots([wide if has else old for old, wide, has in steps]))
+    loop.rename(wider)
+    return [
+        (_swapped(result) if position >= op.carries else result)
+        if widens[position]
+        else broadcast_to(result, (size, *result.shape))
+        for position, result in enumerate(outputs_of(loop.build(node.name)))
+    ]
+
+
+def _swapped(x: Node) -> Node:
+    return transpose(x, (1, 0, *range(2, x.ndim)))

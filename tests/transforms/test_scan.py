@@ -8,7 +8,8 @@ import pytest
 
 from graphc import graph as g
 from graphc.gradcheck import check_grad
-from graphc.transforms.forms import combines_examples
+from graphc.ops.batch import combines_examples
+from graphc.ops.scan import within
 from graphc.transforms.lower import lower
 from tests.transforms.lowered import closed, everything
 
@@ -95,7 +96,8 @@ def test_batched_and_unbatched_results_both_pass_gradients_back(backend):
     def build(loop):
         (scale, total), scales = loop(step, (w, xs[0]), xs)
         gradients = g.Grad([g.Cos(scale), g.Cos(total), scales**2], [w, xs])
-        assert not any(map(combines_examples, filter(is_loop, lower(closed(*gradients)).nodes())))
+        scans = filter(is_loop, lower(closed(*gradients)).nodes())
+        assert not any(combines_examples(node) for scan in scans for node in within(scan))
         return scale, scales, *gradients
 
     assert_like_unrolled(build, feeds)

@@ -15,7 +15,7 @@ from graphc.ir.dtypes import FLOAT16, FLOAT64, INT64
 from graphc.ops import primitives
 from graphc.ops.elementwise import apply, cast
 from graphc.schedule.phases import combines_examples
-from graphc.transforms.forms import function, uniform
+from graphc.transforms.forms import function, is_sum, uniform
 
 Degree: TypeAlias = Any
 """An int, `_ANY`, None if the value is no power of `n`, or a tuple of these for several results."""
@@ -73,7 +73,7 @@ def _degree(node: Node, operands: list[Degree]) -> Degree:
         return _common([0, *operands])
     if (
         isinstance(op, _LINEAR)
-        or (isinstance(op, primitives.Reduce) and op.kind == "sum")
+        or is_sum(node)
         or name in ("add", "subtract", "negative")
         or (name == "cast" and node.dtype.kind == "f" and node.dtype != FLOAT16)
     ):

@@ -22,9 +22,10 @@ from graphc.ir import (
     topological,
     with_inputs,
 )
+from graphc.ops.batch import combines_examples
 from graphc.ops.primitives import AxisToBatchOp, BatchIndexOp, BatchSizeOp, BatchToAxisOp, ScanOp
 from graphc.runtime.prepared import stand_in
-from graphc.schedule.phases import Phase, combines_examples, phases
+from graphc.schedule.phases import Phase, phases
 from graphc.transforms.loops import Loop
 from graphc.transforms.optimize import optimize
 

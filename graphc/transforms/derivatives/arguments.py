@@ -7,7 +7,7 @@ from typing import Any
 
 from graphc.errors import BatchError, DTypeError, GraphError, ShapeError
 from graphc.ir import Batch, Node, as_node, describe_batch, joint_batch, label
-from graphc.transforms.derivatives.cotangents import broadcasts_to, expanded, filled
+from graphc.transforms.derivatives.cotangents import as_gradient, broadcasts_to, uniform_gradient
 
 
 def is_node_list(y: object) -> bool:
@@ -57,7 +57,7 @@ def one_each(values: Any, nodes: Sequence[Node], what: str) -> Sequence[Any]:
 def as_direction(value: Any, node: Node, what: str) -> Node:
     """`value`, or ones for None, with the shape, batch and dtype of `node`'s gradient."""
     if value is None:
-        return filled(1, node, node)
+        return uniform_gradient(1, node, node)
     direction = as_node(value)
     if direction.batch not in (None, node.batch):
         raise BatchError(
@@ -70,7 +70,7 @@ def as_direction(value: Any, node: Node, what: str) -> Node:
             f"{what} needs the shape of {label(node)}, or one that broadcasts to it, "
             f"but got {direction.shape}{fix}"
         )
-    return expanded(direction, node)
+    return as_gradient(direction, node)
 
 
 def shared_batch(ys: Sequence[Node]) -> Batch | None:

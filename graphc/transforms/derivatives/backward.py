@@ -22,8 +22,8 @@ from graphc.ir import (
 )
 from graphc.ops.scan import stand_in
 from graphc.source import caller
-from graphc.transforms.derivatives.cotangents import Cotangent, expanded, fitted, in_batch, total
-from graphc.transforms.derivatives.independence import combines_examples
+from graphc.transforms.derivatives.cotangents import Cotangent, as_gradient, fitted, in_batch, total
+from graphc.transforms.derivatives.independence import crosses_examples
 from graphc.transforms.derivatives.masking import Rule, pull_back, pull_back_several
 from graphc.transforms.stabilize import stable_form
 
@@ -58,12 +58,12 @@ def backpropagate(
     sweep = _Sweep(inputs, per_example)
     sweep.enter(y for y, _ in seeded)
     for y, seed in seeded:
-        sweep.send(y, Cotangent(in_batch(expanded(seed, y), per_example)))
+        sweep.send(y, Cotangent(in_batch(as_gradient(seed, y), per_example)))
     sweep.run()
     return [sweep.gradients.get(x) for x in inputs]
 
 
-def dependents(outputs: Iterable[Node], inputs: Iterable[Node]) -> set[Node]:
+def active_nodes(outputs: Iterable[Node], inputs: Iterable[Node]) -> set[Node]:
     """The inputs, and the nodes of the outputs' graph from which a gradient could reach one."""
     sweep = _Sweep(inputs, None)
     sweep.enter(outputs)
@@ -133,7 +133,7 @@ class _Sweep:
             parts = self._parts.setdefault(node.inputs[0], {})
             parts.setdefault(node.op.index, []).append(cotangent)
             return
-        if self.per_example is not None and combines_examples(node):
+        if self.per_example is not None and crosses_examples(node):
             raise examples_combined(origin)
         if (substitute := self._substitute(node, origin)) is not None:
             self.send(substitute, cotangent)

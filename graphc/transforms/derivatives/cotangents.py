@@ -130,7 +130,7 @@ def fitted(cotangent: Cotangent, x: Node, per_example: Batch | None) -> Cotangen
         value, pending = cotangent.settled().value, False
         wider = next(filter(fits, mask.outward()), None)
         mask = used(counted(mask, value), x, over_batch, wider) if mask.firm else None
-    return Cotangent(expanded(summed(value, x, over_batch), x), mask, pending)
+    return Cotangent(as_gradient(summed(value, x, over_batch), x), mask, pending)
 
 
 def counted(mask: Mask, like: Node) -> Node:
@@ -155,12 +155,12 @@ def summed(value: Node, x: Node, over_batch: bool) -> Node:
     return reshape(result, result.shape[max(result.ndim - x.ndim, 0) :])
 
 
-def expanded(value: Node, x: Node) -> Node:
+def as_gradient(value: Node, x: Node) -> Node:
     """`value` with the dtype, the shape and at least the batch of `x`'s gradient."""
     return batched_like(broadcast_to(cast(value, gradient_dtype(x.dtype)), x.shape), x)
 
 
-def filled(number: int, x: Node, like: Node) -> Node:
+def uniform_gradient(number: int, x: Node, like: Node) -> Node:
     """A gradient of `x` that is `number` everywhere, in the batch of `like`."""
     value = broadcast_to(Constant(np.array(number, gradient_dtype(x.dtype))), x.shape)
     return batched_like(value, like)

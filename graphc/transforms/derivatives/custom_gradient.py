@@ -29,7 +29,7 @@ from graphc.ops.scan import stand_in
 from graphc.transforms.derivatives.arguments import is_node_list
 from graphc.transforms.derivatives.backward import derivative_rule, examples_combined
 from graphc.transforms.derivatives.cotangents import broadcasts_to, gradient_dtype
-from graphc.transforms.derivatives.independence import combines_examples
+from graphc.transforms.derivatives.independence import crosses_examples
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ def _users_rule(
 
     def batched(old: Node, inputs: list[Node]) -> Node:
         new = with_inputs(old, inputs)
-        if new is not old and combines_examples(old):
+        if new is not old and crosses_examples(old):
             raise examples_combined(node)
         if isinstance(old.op, Reduction) and old.op.over_batch is None:
             return replace(old.op, over_batch=False)(*inputs)

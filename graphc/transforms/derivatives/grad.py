@@ -7,7 +7,18 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 from graphc.errors import GraphError
-from graphc.ir import DType, Leaf, Node, NodeLike, Op, Provenance, Shape, Type, label, topological
+from graphc.ir import (
+    DType,
+    Leaf,
+    Node,
+    NodeLike,
+    Op,
+    Provenance,
+    Shape,
+    Type,
+    label,
+    with_references,
+)
 from graphc.ir.node import serials
 from graphc.source import caller
 from graphc.transforms.derivatives.arguments import (
@@ -19,7 +30,7 @@ from graphc.transforms.derivatives.arguments import (
     shared_batch,
 )
 from graphc.transforms.derivatives.backward import backpropagate
-from graphc.transforms.derivatives.cotangents import filled, gradient_dtype
+from graphc.transforms.derivatives.cotangents import gradient_dtype, uniform_gradient
 
 Policy: TypeAlias = Literal["none", "zeros", "raise"]
 
@@ -95,7 +106,7 @@ class Grad:
                 results.append(Unconnected(of, own))
                 continue
             if gradient is None:
-                gradient = filled(0, target, ys[0] if per_example else target)
+                gradient = uniform_gradient(0, target, ys[0] if per_example else target)
             results.append(GradNode(gradient, of, name=own))
         return results[0] if isinstance(x, Node) else GradList(results)
 
@@ -220,13 +231,12 @@ class GradList(Grad, Sequence[GradNode]):
 
 def with_origins(roots: Iterable[Node]) -> list[Node]:
     """The roots' graph, and the graphs that its gradients were taken of. Inputs come first."""
-    found: dict[Node, None] = {}
-    pending = list(roots)
-    while pending:
-        new = topological(pending, found)
-        found.update(dict.fromkeys(new))
-        pending = [origin for node in new if isinstance(node, GradNode) for origin in node.of]
-    return list(found)
+    return with_references(roots, origins)
+
+
+def origins(node: Node) -> Sequence[Node]:
+    """What a gradient was taken of and by; nothing, for any other node."""
+    return node.of if isinstance(node, GradNode) else ()
 
 
 def require_in_graph(xs: Sequence[Node], ys: Sequence[Node], title: str) -> None:
@@ -254,9 +264,7 @@ def _reached(roots: Iterable[Node]) -> set[Node]:
     while stack:
         node = stack.pop()
         children = [node.inputs[position] for position in node.op.differentiable(node)]
-        if isinstance(node, GradNode):
-            children.extend(node.of)
-        for child in children:
+        for child in (*children, *origins(node)):
             if child not in found:
                 found.add(child)
                 stack.append(child)

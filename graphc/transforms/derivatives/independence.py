@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphc.ir import Computation, Node, Op, Output
+from graphc.ir import Node, Op, bodies
 from graphc.ops.activations import Normalization
-from graphc.ops.batch import AxisToBatchOp
+from graphc.ops.batch import AxisToBatchOp, combines_examples
 from graphc.ops.lookup import GatherOp
 from graphc.ops.products import Contract, MatmulOp, OuterOp
 from graphc.ops.reductions import Reduce, Reduction
@@ -14,20 +14,15 @@ from graphc.ops.reshape import ReshapeOp
 from graphc.ops.views import SliceOp, TransposeOp
 
 
-def combines_examples(node: Node) -> bool:
+def crosses_examples(node: Node) -> bool:
     """Whether the gradient for one example can come from another, or from none."""
-    if isinstance(node.op, AxisToBatchOp):
-        return True
-    if node.batched or isinstance(node.op, Output):
-        return False
-    return any(x.batched for x in node.inputs) and bool(node.op.differentiable(node))
+    return combines_examples(node) or isinstance(node.op, AxisToBatchOp)
 
 
 def keeps_examples_apart(op: Op) -> bool:
-    """False if a graph inside the op, such as a loop's body, combines examples."""
-    bodies = [field for field in vars(op).values() if isinstance(field, Computation)]
-    inside = (node for body in bodies for node in body.nodes())
-    return all(not combines_examples(node) and keeps_examples_apart(node.op) for node in inside)
+    """False if a graph inside the op, such as a loop's body, crosses examples."""
+    inside = (node for body in bodies(op) for node in body.nodes())
+    return all(not crosses_examples(node) and keeps_examples_apart(node.op) for node in inside)
 
 
 def shared_axes(node: Node, position: int) -> Sequence[int | None]:

@@ -17,7 +17,7 @@ from graphc.transforms.derivatives.arguments import (
     one_each,
 )
 from graphc.transforms.derivatives.backward import backpropagate
-from graphc.transforms.derivatives.cotangents import filled
+from graphc.transforms.derivatives.cotangents import uniform_gradient
 from graphc.transforms.derivatives.grad import Grad, GradNode, require_in_graph
 from graphc.transforms.vectorize import vectorize
 
@@ -65,13 +65,15 @@ def Jvp(
 
     # A gradient is linear in its seed, so its derivative by the seed is the transposed map.
     # Ones, unlike zeros, make no NaN where they meet an infinite slope.
-    seeds = [filled(1, output, output) for output in ys]
+    seeds = [uniform_gradient(1, output, output) for output in ys]
     gradients = backpropagate(ys, seeds, xs)
     pairs = [(g, direction) for g, direction in zip(gradients, directions) if g is not None]
     tangents = backpropagate([g for g, _ in pairs], [direction for _, direction in pairs], seeds)
     of = (*ys, *directions, *xs)
     results = [
-        GradNode(filled(0, output, output) if tangent is None else tangent, of, "Jvp", name)
+        GradNode(
+            uniform_gradient(0, output, output) if tangent is None else tangent, of, "Jvp", name
+        )
         for output, tangent in zip(ys, tangents)
     ]
     return results if is_node_list(y) else results[0]
@@ -82,9 +84,9 @@ def _jacobian(y: Node, xs: Sequence[Node], keep_shape: bool) -> Node:
     chosen = Placeholder(y.shape, dtype=bool)
     # A Where, not a product, so that an infinite slope stays in its own row.
     element = Where(chosen, y, 0)
-    gradients = backpropagate([element], [filled(1, element, element)], xs, y.batch)
+    gradients = backpropagate([element], [uniform_gradient(1, element, element)], xs, y.batch)
     rows = [
-        filled(0, x, y if y.batched else x) if gradient is None else gradient
+        uniform_gradient(0, x, y if y.batched else x) if gradient is None else gradient
         for x, gradient in zip(xs, gradients)
     ]
     row = rows[0] if keep_shape else _as_vector(rows, "Jacobian")

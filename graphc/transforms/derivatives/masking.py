@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from graphc.ir import Batch, Constant, Node, with_inputs
 from graphc.ops.activations import Normalization
+from graphc.ops.axes import with_rank
 from graphc.ops.batch import AxisToBatchOp, BatchBroadcastOp, BatchToAxisOp, batched_like
 from graphc.ops.convolution import Convolving
 from graphc.ops.elementwise import Elementwise
@@ -19,7 +20,7 @@ from graphc.ops.reshape import ReshapeOp, reshape
 from graphc.ops.shape import ConcatenateOp
 from graphc.ops.sliding import OverlapAddOp, WindowOp
 from graphc.ops.views import BroadcastOp, SliceOp, View, broadcast_to, transpose
-from graphc.transforms.derivatives.cotangents import Cotangent, Mask, counted, expanded, used
+from graphc.transforms.derivatives.cotangents import Cotangent, Mask, as_gradient, counted, used
 from graphc.transforms.derivatives.independence import keeps_examples_apart, shared_axes
 
 Rule: TypeAlias = Callable[[Any, Node], Sequence[Node | None]]
@@ -101,7 +102,7 @@ def _results(
             condition, a, b = result.inputs
             taken = _is_zero(b)
             inner = Mask(condition, taken, _masked(result, mask, pending).mask, is_where(node))
-            results.append(Cotangent(expanded(a if taken else b, result), inner, True))
+            results.append(Cotangent(as_gradient(a if taken else b, result), inner, True))
         else:
             results.append(_masked(result, mask, pending))
     return results
@@ -132,7 +133,7 @@ def _along_shared_axes(mask: Mask, node: Node, position: int) -> Mask | None:
         return None  # A selection here would part the rule's sum from the sum over the batch.
     if not flags.shape:
         return mask
-    flags = reshape(flags, (1,) * (node.ndim - flags.ndim) + flags.shape)
+    flags = reshape(flags, with_rank(flags.shape, node.ndim))
     shared = shared_axes(node, position)
     others = [axis for axis in range(node.ndim) if axis not in shared]
     if any(flags.shape[axis] != 1 for axis in others):

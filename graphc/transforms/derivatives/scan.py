@@ -1,27 +1,25 @@
-"""Scan's derivative, which is a Scan the other way, and its rule for vectorising."""
+"""Scan's derivative, which is a Scan the other way."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphc.ir import Batch, Leaf, Node, Output, Type, outputs_of, topological
+from graphc.ir import Batch, Leaf, Node, Output, Type, dependents, outputs_of, topological
 from graphc.ops import BatchSum, StraightThrough
 from graphc.ops.primitives import (
-    AxisToBatchOp,
     Contract,
     Elementwise,
     HostOp,
     Reduce,
     ScanOp,
 )
-from graphc.ops.scan import stand_in
-from graphc.ops.views import broadcast_to, transpose
+from graphc.ops.scan import stand_in, within
 from graphc.transforms.derivatives import backward
 from graphc.transforms.derivatives.cotangents import gradient_dtype
+from graphc.transforms.derivatives.independence import crosses_examples
 from graphc.transforms.derivatives.masking import is_where
-from graphc.transforms.forms import combines_examples, filled
-from graphc.transforms.loops import Loop, dependents
-from graphc.transforms.vectorize import vectorize, vectorize_rule
+from graphc.transforms.forms import filled
+from graphc.transforms.loops import Loop
 
 _CHEAP = {
     "add", "subtract", "multiply", "negative", "square", "abs", "sign", "maximum", "minimum",
@@ -42,7 +40,7 @@ def _derivative(
     """Gradients stay per example inside the loop, so that it combines examples only if it did."""
     forward = Loop.of(node)
     inputs = [op.body.inputs[position] for position in wanted]
-    if per_example is not None or _crosses_batches(node):
+    if per_example is not None or any(map(crosses_examples, within(node))):
         return _reversed(forward, grads, inputs, per_example)
 
     # What each batch's results pass back, and the unbatched ones, adds up only after a BatchSum.
@@ -56,12 +54,6 @@ def _derivative(
                 total = totals[position]
                 totals[position] = part if total is None else total + part
     return totals
-
-
-def _crosses_batches(node: Node) -> bool:
-    if isinstance(node.op, ScanOp):
-        return any(map(_crosses_batches, node.op.body.nodes()))
-    return combines_examples(node) or isinstance(node.op, AxisToBatchOp)
 
 
 def _reversed(
@@ -124,7 +116,7 @@ def _active_carries(loop: Loop, inputs: Sequence[Node]) -> list[Node]:
     """The carries through which a gradient can pass to `inputs`."""
     active = set(inputs)
     while True:
-        reached = backward.dependents(list(loop.nexts.values()), list(active))
+        reached = backward.active_nodes(list(loop.nexts.values()), list(active))
         more = {x for x, new in loop.nexts.items() if new in reached and x.dtype != bool} - active
         if not more:
             return [carry for carry in loop.carries if carry in active]
@@ -203,42 +195,3 @@ def _is_cheap(node: Node) -> bool:
     if isinstance(op, Elementwise):
         return op.function in _CHEAP
     return not isinstance(op, Contract | Reduce | HostOp | ScanOp | Output)
-
-
-@vectorize_rule.register
-def _vectorized(
-    op: ScanOp, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]
-) -> list[Node]:
-    """The same loop with a mapped body. Carries that no mapped value reaches stay as they are."""
-    loop = Loop.of(node, inputs)
-    size = next(x.shape[0] for x, has in zip(inputs, mapped) if has)
-    given = {x for x, has in zip(op.body.inputs, mapped) if has}
-    order, sources = op.body.nodes(), set(given)
-    while True:
-        reached = dependents(order, sources)
-        more = {carry for carry, new in loop.nexts.items() if new in reached} - sources
-        if not more:
-            break
-        sources |= more
-
-    for x in sources:
-        if x in loop.sequences:
-            loop.sequences[x] = _swapped(loop.sequences[x])
-        elif x not in given:
-            loop.carries[x] = broadcast_to(loop.carries[x], (size, *x.shape))
-    wider = {x: stand_in(x.type.with_shape((size, *x.shape)), x.name) for x in sources}
-    reached.update(loop.nexts[carry] for carry in loop.carries if carry in sources)
-    widens = [carry in sources for carry in loop.carries] + [y in reached for y in loop.ys]
-    steps = zip(op.body.outputs, vectorize(op.body.outputs, wider, size), widens)
-    loop.set_body(op.body.with_roots([wide if has else old for old, wide, has in steps]))
-    loop.rename(wider)
-    return [
-        (_swapped(result) if position >= op.carries else result)
-        if widens[position]
-        else broadcast_to(result, (size, *result.shape))
-        for position, result in enumerate(outputs_of(loop.build(node.name)))
-    ]
-
-
-def _swapped(x: Node) -> Node:
-    return transpose(x, (1, 0, *range(2, x.ndim)))

@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from graphc.ir import Computation, Constant, DType, Leaf, Node, Provenance, building, topological
+from graphc.ir import (
+    Computation,
+    Constant,
+    DType,
+    Leaf,
+    Node,
+    Provenance,
+    building,
+    converge,
+    topological,
+)
 from graphc.ops.elementwise import cast
 from graphc.ops.primitives import (
     BatchBroadcastOp,
@@ -60,22 +70,7 @@ class Lowering:
 
     def __call__(self, roots: Sequence[Node]) -> list[Node]:
         """The lowered form of each root."""
-        done = self._done
-        # A node waits on the stack until what replaces it has been lowered in its turn.
-        stack: list[tuple[Node, Node | None]] = []
-        stack.extend((node, None) for node in reversed(topological(roots, done)))
-        while stack:
-            node, replacement = stack.pop()
-            if replacement is not None:
-                done[node] = done[replacement]
-            elif node not in done:
-                result = self._step(node)
-                if result in done:
-                    done[node] = done[result]
-                else:
-                    stack.append((node, result))
-                    stack.extend((new, None) for new in reversed(topological([result], done)))
-        return [done[root] for root in roots]
+        return converge(roots, self._step, self._done)
 
     def _step(self, node: Node) -> Node:
         """A node of the same value that is lowered, or nearer to it."""

@@ -13,10 +13,13 @@ from graphc.ir import (
     Output,
     building,
     rebuild,
+    redirected,
     with_inputs,
 )
+from graphc.ops.batch import combines_examples
 from graphc.ops.primitives import ScanOp
-from graphc.transforms.forms import combines_examples, filled, may_raise
+from graphc.ops.scan import within
+from graphc.transforms.forms import filled, may_raise
 from graphc.transforms.loops import Loop
 from graphc.transforms.lower.identity import structure
 
@@ -116,7 +119,7 @@ def _reduced(node: Node, read: set[int], normalize: Normalizer) -> tuple[Results
 
     steps = whole.body.outputs
     checks = [x for x in whole.body.nodes() if may_raise(x)]
-    together = combines_examples(node)
+    together = any(map(combines_examples, within(node)))
     groups: dict[Batch | None, list[int]] = defaultdict(list)
     for index in sorted(read):
         groups[None if together else steps[index].batch].append(index)
@@ -153,19 +156,3 @@ def _shrink(loop: Loop, lasts: Sequence[Node], normalize: Normalizer) -> None:
         loop.set_body(tidy_loops(normalize(loop.body), normalize))
         tidy = True
     loop.drop_unread()
-
-
-def redirected(roots: Sequence[Node], replacements: dict[Node, Node]) -> list[Node]:
-    """The roots with nodes replaced, in the replacements themselves too."""
-    done: dict[Node, Node] = {}
-    stack = list(roots)
-    while stack:
-        node = stack[-1]
-        sources = [replacements[node]] if node in replacements else node.inputs
-        waiting = [x for x in sources if x not in done]
-        if waiting:
-            stack.extend(waiting)
-        elif stack.pop() not in done:
-            inputs = [done[x] for x in sources]
-            done[node] = inputs[0] if node in replacements else with_inputs(node, inputs)
-    return [done[root] for root in roots]

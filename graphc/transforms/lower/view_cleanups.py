@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from graphc.ir import Node
-from graphc.ops.axes import replaced
+from graphc.ops.axes import replaced, with_rank
 from graphc.ops.primitives import (
     BroadcastOp,
     ConcatenateOp,
@@ -17,12 +17,7 @@ from graphc.ops.primitives import (
 )
 from graphc.ops.reshape import reshape
 from graphc.ops.views import transpose
-from graphc.transforms.forms import (
-    aligned,
-    expanded,
-    filled,
-    regrouping,
-)
+from graphc.transforms.forms import expanded, filled, regrouping
 from graphc.transforms.rewriting import Rewrites
 
 VIEW_CLEANUPS = Rewrites()
@@ -65,7 +60,7 @@ def view_before_broadcast(node: Node) -> Node | None:
         return None
     if x.inputs[0].size == 1:
         return expanded(reshape(x.inputs[0], ()), node.type)
-    small = reshape(x.inputs[0], aligned(x.inputs[0].shape, x.ndim))
+    small = reshape(x.inputs[0], with_rank(x.inputs[0].shape, x.ndim))
     if isinstance(op, TransposeOp):
         return expanded(op(small), node.type)
     if isinstance(op, SliceOp):

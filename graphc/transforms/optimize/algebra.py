@@ -21,7 +21,15 @@ from graphc.ops.primitives import (
 )
 from graphc.ops.reshape import reshape
 from graphc.ops.views import broadcast_to, select, transpose
-from graphc.transforms.forms import Readers, expanded, filled, function, regrouping, relabels
+from graphc.transforms.forms import (
+    Readers,
+    expanded,
+    filled,
+    function,
+    is_sum,
+    regrouping,
+    relabels,
+)
 from graphc.transforms.optimize.sums import SUMS
 from graphc.transforms.rewriting import Rewrites
 
@@ -59,7 +67,7 @@ def repeated_reduction(node: Node, readers: Readers) -> Node | None:
 def sum_of_negated(node: Node, readers: Readers) -> Node | None:
     """The result is negated, and not every element."""
     (x,) = node.inputs
-    if _is_sum(node) and function(x) == "negative" and readers.once(x):
+    if is_sum(node) and function(x) == "negative" and readers.once(x):
         return apply("negative", node.op(*x.inputs))
     return None
 
@@ -124,7 +132,7 @@ def summed_scatter(node: Node, readers: Readers) -> Node | None:
     """A sum of tables, such as one for each step of a loop, is one table with all their rows."""
     op: Any = node.op
     (x,) = node.inputs
-    if not isinstance(x.op, ScatterOp) or not _is_sum(node):
+    if not isinstance(x.op, ScatterOp) or not is_sum(node):
         return None
     indices, values = x.inputs
     if x.op.axis in op.axes:  # Then it does not matter where the values went.
@@ -177,10 +185,6 @@ def one_hot_scatter(node: Node, readers: Readers) -> Node | None:
     index, values = node.inputs
     chosen = apply("equal", positions(node.shape, op.axis), index)
     return expanded(apply("where", chosen, values, filled(0, values.type)), node.type)
-
-
-def _is_sum(node: Node) -> bool:
-    return isinstance(node.op, Reduce) and node.op.kind == "sum"
 
 
 def _is_sparse(node: Node) -> bool:

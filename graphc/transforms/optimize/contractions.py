@@ -19,7 +19,7 @@ from graphc.ops.primitives import (
     ReshapeOp,
     TransposeOp,
 )
-from graphc.transforms.forms import Readers, function, relabels
+from graphc.transforms.forms import Readers, function, is_sum, relabels
 from graphc.transforms.optimize.ordering import NOMINAL_BATCH, Order, node_cost, weight
 from graphc.transforms.optimize.terms import Term
 from graphc.transforms.rewriting import Rewrites
@@ -40,7 +40,7 @@ def cheapest_order(node: Node, readers: Readers) -> Node | None:
     """Opens one factor after another for as long as the cost falls."""
     # In float16, operands are scaled on purpose, lest their product overflow.
     floating = node.dtype.kind == "f" and node.dtype.itemsize > 2
-    if isinstance(node.op, Reduce) and not (floating and node.op.kind == "sum"):
+    if isinstance(node.op, Reduce) and not (floating and is_sum(node)):
         return None
     terms = first = [_without_relabelling(term) for term in Term(node).open(node) or ()]
     while floating and (better := _improved(terms, readers)):
@@ -64,7 +64,7 @@ def _improved(terms: list[Term], readers: Readers) -> list[Term] | None:
 def _path(node: Node, readers: Readers, depth: int = 0) -> list[Node]:
     """The nodes to open, from `node` down to what a better order might not have to build."""
     op, name = node.op, function(node)
-    if isinstance(op, Contract) or (isinstance(op, Reduce) and op.kind == "sum"):
+    if isinstance(op, Contract) or is_sum(node):
         return [node] if readers.once(node) or _inflates(node) else []
     if isinstance(op, BroadcastOp | BatchBroadcastOp) or (name == "multiply" and _inflates(node)):
         return [node]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from graphc.ir import Computation, Node, topological
+from graphc.ir import Computation, Node, redirected, topological
 from graphc.ops.primitives import ScanOp
 from graphc.transforms.forms import Readers, may_raise
 from graphc.transforms.loops import Loop
 from graphc.transforms.lower import normalize
-from graphc.transforms.lower.scan_cleanups import redirected, tidy_loops
+from graphc.transforms.lower.scan_cleanups import tidy_loops
 from graphc.transforms.optimize.algebra import ALGEBRA, FINISHING
 from graphc.transforms.optimize.contractions import CONTRACTIONS
 from graphc.transforms.optimize.scan_motion import move_out_of_loops

@@ -6,7 +6,17 @@ Cheap work stays inside, where it fuses and needs no memory.
 
 from __future__ import annotations
 
-from graphc.ir import Computation, Constant, Node, Output, building, rebuild, topological
+from graphc.ir import (
+    Computation,
+    Constant,
+    Node,
+    Output,
+    building,
+    dependents,
+    rebuild,
+    redirected,
+    topological,
+)
 from graphc.ir.dtypes import FLOAT32, FLOAT64
 from graphc.ops.primitives import (
     BatchBroadcastOp,
@@ -20,10 +30,9 @@ from graphc.ops.primitives import (
     TransposeOp,
     View,
 )
-from graphc.transforms.forms import Readers, expanded, function, may_raise, uniform
-from graphc.transforms.loops import Loop, dependents
+from graphc.transforms.forms import Readers, expanded, function, is_sum, may_raise, uniform
+from graphc.transforms.loops import Loop
 from graphc.transforms.lower import normalize
-from graphc.transforms.lower.scan_cleanups import redirected
 from graphc.transforms.optimize.ordering import weight
 from graphc.transforms.optimize.sums import Addend, addends, total
 from graphc.transforms.vectorize import vectorize
@@ -167,8 +176,8 @@ def _is_heavy(node: Node) -> bool:
 
 
 def _is_linear(node: Node) -> bool:
-    sums = isinstance(node.op, Reduce) and node.op.kind == "sum"
-    return sums or isinstance(node.op, TransposeOp | ReshapeOp) or function(node) == "negative"
+    moves = isinstance(node.op, TransposeOp | ReshapeOp)
+    return moves or is_sum(node) or function(node) == "negative"
 
 
 def _for_all_steps(loop: Loop, nodes: list[Node], stacked: dict[Node, Node]) -> list[Node]:

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from graphc.ir import Batch, Node, Type
+from graphc.ops.axes import with_rank
 from graphc.ops.elementwise import apply
 from graphc.ops.primitives import Contract, Reduce, ReshapeOp, TransposeOp
-from graphc.transforms.forms import aligned, filled, function, regrouping
+from graphc.transforms.forms import filled, function, regrouping
 
 Labels: TypeAlias = tuple[int, ...]
 
@@ -160,7 +161,7 @@ def _sums(node: Node) -> bool:
 
 def _broadcasting(x: Node, axes: list[Labels]) -> Factor:
     """`x` as an operand of an elementwise node whose axes have these labels."""
-    sizes = aligned(x.shape, len(axes))
+    sizes = with_rank(x.shape, len(axes))
     return Factor(x, _joined([labels for labels, size in zip(axes, sizes) if size != 1]))
 
 
