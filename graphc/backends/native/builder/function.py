@@ -203,8 +203,13 @@ class Function(ControlFlow):
     # Control
 
     @contextmanager
-    def loop(self, start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
-        """Counts as `range` does, in int64. A step that is not a constant must be positive."""
+    def loop(
+        self, start: Value | int, stop: Value | int, step: Value | int = 1, is_hot: bool = False
+    ) -> Iterator[Value]:
+        """Counts as `range` does, in int64. A step that is not a constant must be positive.
+
+        Only in a loop that `is_hot` are the addresses worth simplifying.
+        """
         start, stop, step = self.index(start), self.index(stop), self.index(step)
 
         def within(position: Value) -> Value:
@@ -221,7 +226,9 @@ class Function(ControlFlow):
         counter = self.var(start)
         with self._repeat(enter, advance):
             position = counter.get()
-            yield position
+            # LLVM's strength reduction takes a third of the compile time if it may look at every
+            # loop. It cannot see through two casts, which cost no instruction.
+            yield position if is_hot else position.view(FLOAT64).view(INT64)
         del self.bindings[counter]
 
     def ret(self, result: Operand | Pointer | None = None) -> None:

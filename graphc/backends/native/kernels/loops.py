@@ -103,11 +103,14 @@ class Loops:
 
     @contextmanager
     def nest(
-        self, axes: Sequence[int], ranges: dict[int, tuple[Value, Value]]
+        self, axes: Sequence[int], ranges: dict[int, tuple[Value, Value]], is_hot: bool = False
     ) -> Iterator[Counters]:
         """Loops over the axes, or over the `ranges` of some."""
         with ExitStack() as stack:
-            loops = (self.fn.loop(*ranges.get(axis, (0, self.extent(axis)))) for axis in axes)
+            loops = (
+                self.fn.loop(*ranges.get(n, (0, self.extent(n))), is_hot=is_hot and n == axes[-1])
+                for n in axes
+            )
             yield tuple(Counter((a,), stack.enter_context(loop)) for a, loop in zip(axes, loops))
 
     def is_short(self, terms: Sequence[int]) -> bool:

@@ -294,7 +294,7 @@ class _Product:
         ]
         zero = fn.const(0, dtype, lanes)
         totals = [[fn.var(zero) for _ in line] for line in cells]
-        with loops.nest(self._inner_depth, ranges) as counters:
+        with loops.nest(self._inner_depth, ranges, is_hot=True) as counters:
             left = left.offset(loops.offset(strides, counters), dtype)
             right = source.start
             for (axis,), position in counters:
