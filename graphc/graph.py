@@ -1,17 +1,35 @@
 """The public names, and nothing else."""
 
+import importlib as _importlib
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from graphc.backends import available as backends
 from graphc.errors import *
 from graphc.ir import Constant, Node, Placeholder, Variable, default_dtype
 from graphc.ops import *
 from graphc.ops.seeding import random_state, seed
 from graphc.runtime import Program, batches, compile, run, run_chunks
-from graphc.show import *
-from graphc.storage import load, load_values, save, save_values
 from graphc.transforms.derivatives.custom_gradient import custom_gradient
 from graphc.transforms.derivatives.grad import Grad
 from graphc.transforms.derivatives.jacobian import Hessian, Jacobian, Jvp
 from graphc.transforms.scan import Scan
+
+if _TYPE_CHECKING:
+    from graphc.show import *
+    from graphc.storage import load, load_values, save, save_values
+else:
+
+    def __getattr__(name: str) -> object:
+        """Loads the ways to look at a graph, and files, on first use: no run needs them."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        package = "storage" if name.startswith(("load", "save")) else "show"
+        globals()[name] = getattr(_importlib.import_module(f"graphc.{package}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "Abs",

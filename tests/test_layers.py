@@ -51,3 +51,14 @@ def test_importing_graphc_loads_no_third_party_package_but_numpy():
     )
     output = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=PACKAGE.parent)
     assert set(output.split()) - sys.stdlib_module_names <= {"graphc", "numpy"}
+
+
+def test_a_run_does_not_load_formulas_or_files_but_a_notebook_finds_them():
+    script = (
+        "import sys, graphc; y = graphc.Exp(graphc.Placeholder(name='x', default=0.0));"
+        "graphc.run(y, backend='numpy');"
+        "print({'graphc.show', 'graphc.storage'} & set(sys.modules));"
+        "print('x' in y._repr_latex_(), graphc.formula(y))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=PACKAGE.parent)
+    assert output.split() == ["set()", "True", "exp(x)"]

@@ -45,6 +45,9 @@ def test_every_public_name_has_a_docstring_and_types(name):
 
 
 def test_the_package_offers_the_names_of_graph_and_graph_nothing_else():
+    assert set(graph.__all__) <= set(dir(graphc))
+    assert all(hasattr(graph, key) for key in graph.__all__)  # Some load on first use.
+    assert not hasattr(graph, "loads") and not hasattr(graphc, "loads")
     assert {key for key in vars(graph) if key[0] != "_"} == set(graph.__all__)
     assert graphc.backends() == graph.backends()
     for key in set(graph.__all__) - {"backends"}:

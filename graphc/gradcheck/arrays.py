@@ -9,21 +9,17 @@ from numpy.typing import NDArray
 
 from graphc.errors import DTypeError, GraphError
 from graphc.ir import Array
-
-
-def is_cupy(array: object) -> bool:
-    """Tells a CuPy array without importing CuPy."""
-    return type(array).__module__.partition(".")[0] == "cupy"
+from graphc.ir.devices import on_device, to_host
 
 
 def on_host(array: Array) -> NDArray[Any]:
     """The values as a NumPy array, which may share their memory."""
-    return np.asarray(array.get() if is_cupy(array) else array)
+    return np.asarray(to_host(array))
 
 
 def require_float_array(array: Array, what: str) -> None:
     """Refuses what cannot be nudged in place."""
-    if not (isinstance(array, np.ndarray) or is_cupy(array)):
+    if not (isinstance(array, np.ndarray) or on_device(array)):
         raise DTypeError(f"{what} must be a NumPy or CuPy array, not a {type(array).__name__}")
     if array.dtype.kind != "f":
         raise DTypeError(f"{what} must hold floats, not {array.dtype}: convert it with astype")
@@ -75,7 +71,7 @@ def avoid(array: Array, low: float, high: float) -> Array:
 
 def assign(array: Array, values: NDArray[Any]) -> None:
     """Writes host values into a NumPy or CuPy array of any layout."""
-    if is_cupy(array):
+    if on_device(array):
         import cupy
 
         values = cupy.asarray(values)

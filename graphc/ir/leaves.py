@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from graphc.errors import DTypeError, ShapeError
+from graphc.ir.devices import to_host
 from graphc.ir.dtypes import DType, as_array, as_dtype, default_float
 from graphc.ir.node import Array, Node, Op, label
 from graphc.ir.types import Shape, Type, as_batch, as_shape
@@ -171,4 +172,4 @@ def _fitted(array: NDArray[Any], shape: Shape, what: str) -> NDArray[Any]:
 def _on_host(value: Any) -> Any:
     if isinstance(value, Node):
         raise DTypeError(f"A Variable's value must be numbers, not the node {label(value)}")
-    return value.get() if type(value).__module__.startswith("cupy") else value
+    return to_host(value)

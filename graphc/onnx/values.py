@@ -166,10 +166,6 @@ def aligned(values: Sequence[Value]) -> tuple[list[Node], Place | None]:
     return nodes, place
 
 
-def cast(x: Node, dtype: DType) -> Node:
-    return x if x.dtype == dtype and not x.weak else ops.Cast(x, dtype)
-
-
 def reshaped(x: Node, shape: Iterable[int]) -> Node:
     sizes = tuple(shape)
     return x if x.shape == sizes else ops.Reshape(x, sizes)

@@ -19,7 +19,8 @@ from graphc.onnx.problems import Abandoned, Problems
 from graphc.onnx.schemas import NEWEST_OPSET, Schema, domain_of, opsets_of, plain, schema_of
 from graphc.onnx.table import Converter, Site
 from graphc.onnx.tensors import array_of
-from graphc.onnx.values import MixesExamples, Value, cast, with_batch_first
+from graphc.onnx.values import MixesExamples, Value, with_batch_first
+from graphc.ops.elementwise import cast
 
 MAX_DEPTH = 32
 """How deep functions, loops and branches may nest."""

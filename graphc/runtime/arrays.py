@@ -10,23 +10,10 @@ import numpy as np
 
 from graphc.errors import FeedError
 from graphc.ir import Array, Node, Shape, Variable, as_array, label
+from graphc.ir.devices import module_of, on_device
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-
-def on_device(value: Any) -> bool:
-    """Whether this is a CuPy array."""
-    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
-
-
-def module_of(array: Array) -> Any:
-    """NumPy or CuPy."""
-    return sys.modules["cupy"] if on_device(array) else np
-
-
-def to_host(array: Array) -> Array:
-    return array.get() if on_device(array) else array
 
 
 def on_this_stream(function: Callable[[T], R]) -> Callable[[T], R]:

@@ -11,6 +11,7 @@ import numpy as np
 from graphc.backends.numpy import assign
 from graphc.errors import FeedError, GraphError
 from graphc.ir import Array, Computation, Node, Placeholder, Variable, building, rebuild
+from graphc.ir.devices import to_host
 from graphc.ops.primitives import Seed
 from graphc.ops.seeding import as_seed, run_seed
 from graphc.runtime import arrays, guard
@@ -84,7 +85,7 @@ class Prepared:
     def commit(self, values: Sequence[Array]) -> None:
         """Writes next values that were computed as plain outputs."""
         if variables := [variable for variable, _ in self.lowered.updates]:
-            guard.writing(assign)(variables, [arrays.to_host(x).copy() for x in values])
+            guard.writing(assign)(variables, [to_host(x).copy() for x in values])
 
     def _seed(self, seed: int | None) -> list[Array]:
         """Only a run that draws advances the random state."""

@@ -21,7 +21,7 @@ from graphc.ir import (
     label,
     topological,
 )
-from graphc.runtime.arrays import to_host
+from graphc.ir.devices import to_host
 from graphc.runtime.forms import Form
 from graphc.transforms.derivatives.grad import with_origins
 

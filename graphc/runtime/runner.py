@@ -11,6 +11,7 @@ import numpy as np
 from graphc import backends
 from graphc.errors import BackendError, FeedError
 from graphc.ir import Array, Batch, Node, Variable, label
+from graphc.ir.devices import on_device
 from graphc.ops.seeding import run_seed
 from graphc.runtime import arrays, guard
 from graphc.runtime.chunks.driver import Driver
@@ -54,7 +55,7 @@ class Runner:
     def compiled(self, feeds: Mapping[Node, Any]) -> Compiled:
         """The form of the program that suits these feeds."""
         backend, leaves = self.backend, self.request.leaves
-        device = next((x for x in feeds if x in leaves and arrays.on_device(feeds[x])), None)
+        device = next((x for x in feeds if x in leaves and on_device(feeds[x])), None)
         if device is not None and backend != "cupy":
             if self.requested is not None:
                 raise BackendError(
@@ -144,7 +145,7 @@ class Runner:
         check_apart(targets, values, "the feed of")
         check_apart(targets, {x: x.cell[0] for x in prepared.variables}, "the Variable")
         places = {root: targets[x] for x, root in zip(fetched, plan.roots) if x in targets}
-        device = any(map(arrays.on_device, (values | (stream.first if stream else {})).values()))
+        device = any(map(on_device, (values | (stream.first if stream else {})).values()))
         with guard.lock if prepared.lowered.updates else contextlib.nullcontext():
             known = prepared.snapshot(values, settings.seed)
             options = settings.batch_size, settings.progress, settings.check_finite

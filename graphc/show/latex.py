@@ -69,7 +69,7 @@ def latex(node: Node) -> str:
     return Text(last + r" \quad \text{where} \quad " * bool(earlier) + r", \quad ".join(earlier))
 
 
-def _display(node: Node) -> str | None:
+def display(node: Node) -> str | None:
     """What a notebook shows. For a leaf or a large graph it is None, and so the `repr`."""
     if not node.inputs or not _is_small(node):
         return None
@@ -83,9 +83,6 @@ def _display(node: Node) -> str | None:
     if len(rows) == 1:
         return rf"$\displaystyle {rows[0]}$"
     return rf"$\displaystyle \begin{{aligned}} {body} \end{{aligned}}$"
-
-
-setattr(Node, "_repr_latex_", _display)  # noqa: B010
 
 
 def _is_small(root: Node) -> bool:

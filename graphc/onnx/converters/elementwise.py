@@ -13,7 +13,8 @@ import numpy as np
 from graphc import ops
 from graphc.ir import DType, Node, Variable
 from graphc.onnx.table import Site, converts
-from graphc.onnx.values import Value, aligned, cast
+from graphc.onnx.values import Value, aligned
+from graphc.ops.elementwise import cast
 from graphc.ops.primitives import Elementwise
 
 _UNARY: dict[str, Callable[[Node], Node]] = {

@@ -16,12 +16,12 @@ from graphc.onnx.values import (
     Value,
     aligned,
     along,
-    cast,
     common_place,
     position,
     reshaped,
     sliced,
 )
+from graphc.ops.elementwise import cast
 from graphc.ops.primitives import CheckIndex, Iota, ScatterOp
 
 Reduction: TypeAlias = Literal["none", "add", "mean", "mul", "max", "min"]

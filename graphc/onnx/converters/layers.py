@@ -9,8 +9,8 @@ from graphc.ir import DType, Node
 from graphc.onnx.converters.reductions import Axes
 from graphc.onnx.converters.shapes import unsqueeze
 from graphc.onnx.table import Site, converts
-from graphc.onnx.values import Value, aligned, cast, position
-from graphc.ops.elementwise import widened
+from graphc.onnx.values import Value, aligned, position
+from graphc.ops.elementwise import cast, widened
 from graphc.ops.primitives import WindowOp
 
 

@@ -11,7 +11,8 @@ from graphc.onnx.converters.shapes import unsqueeze
 from graphc.onnx.folding import arange
 from graphc.onnx.table import Site, converts
 from graphc.onnx.tensors import dtype_of
-from graphc.onnx.values import Value, aligned, cast, position
+from graphc.onnx.values import Value, aligned, position
+from graphc.ops.elementwise import cast
 
 _INT32 = as_dtype(np.int32)
 

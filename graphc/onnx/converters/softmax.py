@@ -10,8 +10,8 @@ import numpy as np
 from graphc import ops
 from graphc.ir import Node
 from graphc.onnx.table import Site, converts
-from graphc.onnx.values import Value, along, cast, position, reshaped
-from graphc.ops.elementwise import widened
+from graphc.onnx.values import Value, along, position, reshaped
+from graphc.ops.elementwise import cast, widened
 from graphc.ops.primitives import Elementwise, Iota
 from graphc.ops.reductions import ReduceSumOp
 

@@ -12,7 +12,8 @@ from graphc.errors import ShapeError
 from graphc.ir import Constant, DType, Node, default_dtype
 from graphc.ir.dtypes import FLOAT32, INT64
 from graphc.onnx.table import Floats, Ints, Known, Site, converts
-from graphc.onnx.values import Dims, Place, Value, cast
+from graphc.onnx.values import Dims, Place, Value
+from graphc.ops.elementwise import cast
 from graphc.ops.primitives import Iota
 
 

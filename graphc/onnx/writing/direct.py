@@ -7,10 +7,10 @@ from typing import Any
 from graphc import ops
 from graphc.ir import Node, Op
 from graphc.ir.dtypes import FLOAT32
-from graphc.onnx.values import cast
 from graphc.onnx.writing.operators import direct, pointwise
 from graphc.ops.activations import LogSoftmaxOp, ReLUOp, SoftmaxOp
 from graphc.ops.convolution import ConvolutionOp
+from graphc.ops.elementwise import cast
 from graphc.ops.pooling import AveragePooling2dOp, MaxPooling2dOp
 from graphc.ops.primitives import BatchBroadcastOp, BroadcastOp
 from graphc.ops.windows import Windows

@@ -10,11 +10,12 @@ import numpy as np
 from graphc import ops
 from graphc.ir import Constant, Node, as_dtype
 from graphc.ir.dtypes import FLOAT32, FLOAT64, INT64, UINT64
-from graphc.onnx.values import along, cast, reshaped
+from graphc.onnx.values import along, reshaped
 from graphc.onnx.writing import special
 from graphc.onnx.writing.linalg import LINEAR_ALGEBRA
 from graphc.onnx.writing.operators import pointwise
 from graphc.ops import Where
+from graphc.ops.elementwise import cast
 from graphc.ops.primitives import DiagonalOp, Elementwise, GatherOp, Iota, Reduce, WindowOp
 from graphc.ops.sorting import ArgSortOp, SortOp
 from graphc.transforms.lower.cleanups import CLEANUPS

@@ -10,8 +10,8 @@ import numpy as np
 from graphc import graph, ops
 from graphc.ir import Node
 from graphc.ir.dtypes import FLOAT32
-from graphc.onnx.values import cast
 from graphc.ops import Where, linalg
+from graphc.ops.elementwise import cast
 from graphc.ops.primitives import Iota
 from graphc.transforms.rewriting import Rewrites
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphc.errors import FeedError
 from graphc.ir import Array, Batch, Constant, Node, label
+from graphc.ir.devices import to_host
 from graphc.ops.primitives import AxisToBatchOp, BatchIndexOp, BatchSizeOp
 from graphc.runtime import arrays, finite
 from graphc.runtime.chunks.cutting import Stage
@@ -103,7 +104,7 @@ class Driver:
     ) -> list[Array]:
         results = self.plan.executable(stage).run(inputs, sizes)
         if self.check_finite and not finite.all_finite(results):
-            finite.check(stage.computation, list(map(arrays.to_host, inputs)), sizes, start)
+            finite.check(stage.computation, list(map(to_host, inputs)), sizes, start)
         return results
 
     def _part(self, source: Node, chunk: Chunk) -> Array:

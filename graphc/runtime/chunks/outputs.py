@@ -11,7 +11,8 @@ import numpy as np
 
 from graphc.errors import BatchError, DTypeError, FeedError
 from graphc.ir import Node, label
-from graphc.runtime.arrays import is_sliceable, module_of, on_device, to_host
+from graphc.ir.devices import module_of, on_device, to_host
+from graphc.runtime.arrays import is_sliceable
 from graphc.runtime.chunks.lengths import CHUNK_BYTES, example_bytes
 from graphc.runtime.chunks.totals import write
 from graphc.runtime.sizes import Sizes

@@ -11,6 +11,7 @@ import numpy as np
 
 from graphc.errors import FeedError, GraphError
 from graphc.ir import Array, Batch, Node, describe_batch, label
+from graphc.ir.devices import to_host
 from graphc.runtime import arrays
 from graphc.runtime.chunks.outputs import check_apart
 from graphc.runtime.prepared import Prepared
@@ -135,7 +136,7 @@ def _miscount(batch: Batch, expected: int, found: str) -> FeedError:
 def _same(leaf: Node, a: Any, b: Any) -> bool:
     if a is b:
         return True
-    first, second = (arrays.to_host(arrays.convert(leaf, value)) for value in (a, b))
+    first, second = (to_host(arrays.convert(leaf, value)) for value in (a, b))
     return np.array_equal(first, second, equal_nan=True)
 
 

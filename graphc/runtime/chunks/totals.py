@@ -9,8 +9,8 @@ import numpy as np
 
 from graphc.backends import memory
 from graphc.ir import Array, Node
+from graphc.ir.devices import module_of, on_device, to_host
 from graphc.ops.primitives import Reduce
-from graphc.runtime.arrays import module_of, on_device, to_host
 
 _FUNCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
