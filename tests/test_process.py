@@ -113,6 +113,8 @@ def test_updates_from_many_threads_are_neither_lost_nor_torn(backend):
 
 @posix
 def test_a_forked_child_runs_even_if_another_thread_was_updating(backend):
+    if backend == "cupy":
+        pytest.skip("CUDA does not survive a fork")
     script = """
         import multiprocessing, threading
 

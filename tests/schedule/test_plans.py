@@ -147,3 +147,13 @@ def test_reshaped_coordinates_name_the_same_element(shape, other):
     for flat, index in enumerate(np.ndindex(shape)):
         at = affine.reshape((affine.ZERO, *map(affine.Affine, index)), shape, other)
         assert affine.combine(0, affine.row_major(other), at[1:]).offset == flat
+
+
+def test_the_adjoint_of_a_large_stencil_is_computed_again_and_not_stored(backend):
+    x = graph.Placeholder((600_000,))
+    program = graph.compile(graph.Grad(((x[1:] - x[:-1] ** 2) ** 2).sum(), x), [x])
+    value = np.random.default_rng(0).integers(-9, 9, x.shape).astype(float)
+    rest = value[1:] - value[:-1] ** 2
+    wanted = np.r_[0, 2 * rest] - np.r_[4 * rest * value[:-1], 0]
+    np.testing.assert_array_equal(program(value), wanted)
+    assert backend == "numpy" or ": 1 kernel " in program.explain()

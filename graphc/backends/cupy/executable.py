@@ -148,6 +148,7 @@ class CupyExecutable(Executable):
         """Calls `use` with a binding that nobody else has. An error is the end of that binding."""
         cuda = self._cupy.cuda
         stream, number = cuda.get_current_stream().ptr, cuda.runtime.getDevice()
+        cuda.runtime.setDevice(number)  # A new thread has no context to launch in until this.
         lengths = self._last_sizes = tuple(map(sizes.__getitem__, self.catalogue.batches))
         key = (number, stream, stream == _PER_THREAD_STREAM and threading.get_ident(), lengths)
         try:

@@ -19,6 +19,7 @@ from tests.backends.cupy import emulator
 class Gpu(threading.local):
     device = 0
     stream = None
+    has_context = False
 
 
 current = Gpu()
@@ -281,6 +282,8 @@ def launchKernel(f, x, y, z, threads, down, deep, shared_bytes, stream, kernel_p
     )
     if not (fits and device == current.device and (z, down, deep, extra) == (1, 1, 1, 0)):
         raise RuntimeError("CUDA_ERROR_INVALID_VALUE: invalid argument")
+    if not current.has_context:
+        raise RuntimeError("CUDA_ERROR_INVALID_CONTEXT: invalid device context")
     pointers = emulator.memory_at(kernel_params, 8 * kernel.parameters).view(np.int64)
     words = np.concatenate([emulator.memory_at(int(x), 8) for x in pointers]).view(np.int64)
     if stream in gpu.captures:
@@ -296,6 +299,11 @@ def memcpyAsync(dst, src, size, kind, stream):
     gpu.calls["copy"] += 1
     gpu.streams.add(stream)
     emulator.memory_at(dst, size)[:] = emulator.memory_at(src, size)
+
+
+@strictly(INT)
+def setDevice(device):
+    current.device, current.has_context = device, True
 
 
 def getDeviceCount():
@@ -373,7 +381,7 @@ def create():
         memory=_namespace(OutOfMemoryError),
         driver=_namespace(launchKernel),
         runtime=_namespace(
-            *(CUDARuntimeError, memcpyAsync, getDeviceCount),
+            *(CUDARuntimeError, memcpyAsync, setDevice, getDeviceCount),
             memcpyDefault=4,
             getDevice=lambda: current.device,
             driverGetVersion=lambda: gpu.driver,

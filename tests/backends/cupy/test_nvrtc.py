@@ -4,6 +4,7 @@ import pytest
 
 from graphc import graph
 from graphc.backends.cupy import code
+from graphc.backends.cupy.kernels import product
 from tests.backends.cupy import cases
 
 pytest.importorskip("cupy")
@@ -26,6 +27,15 @@ def test_every_emitter(architecture, as_if_large):
     x, _ = checks.fed(3, dtype="float64")
     checks.add(x.astype("float16") * 2, None).add(graph.Sin(x), None)
     assert_compiles(checks.compile(), architecture)
+
+
+def test_every_tile_fits_in_shared_memory(architecture, as_if_large, monkeypatch, effort):
+    for tile in list(product.TILES)[: 1 if effort == 1 else None]:
+        monkeypatch.setattr(product, "TILES", {tile: 1.0})
+        checks = cases.products(cases.Checks())
+        if tile.own_rows * tile.own_columns <= 16:
+            cases.products(checks, "float64")
+        assert_compiles(checks.compile(), architecture)
 
 
 def test_names_never_reach_the_source(architecture):
