@@ -1,5 +1,8 @@
 """Lowering: each clean-up alone, merging, folding, and the checks that must survive."""
 
+import cProfile
+import pstats
+
 import numpy as np
 import pytest
 
@@ -214,3 +217,16 @@ def test_a_body_is_closed():
     leaves = [node for node in loop.body.nodes() if isinstance(node.op, Leaf)]
     assert {node for node in leaves if not isinstance(node, Constant)} == set(loop.body.inputs)
     assert "Seed" not in words(loop.body)
+
+
+def test_slices_of_a_concatenation_find_their_pieces_in_linear_time():
+    def calls(count):
+        pieces = [g.Placeholder((2,)) for _ in range(count)]
+        joined = g.Concatenate(pieces)
+        computation = closed(*(joined[2 * i : 2 * i + 2] for i in range(count)))
+        with cProfile.Profile() as profile:
+            lowered = lower(computation)
+        assert all(found is piece for found, piece in zip(lowered.outputs, pieces, strict=True))
+        return pstats.Stats(profile).total_calls
+
+    assert calls(400) < 4.4 * calls(100)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import bisect
+import itertools
 from typing import Any
 
-from graphc.ir import Node
+from graphc.ir import Node, memo_of
 from graphc.ops.axes import replaced, with_rank
 from graphc.ops.primitives import (
     BroadcastOp,
@@ -116,15 +118,13 @@ def slice_of_concatenation(node: Node) -> Node | None:
     (x,) = node.inputs
     if not isinstance(x.op, ConcatenateOp):
         return None
-    axis = x.op.axis
-    start = op.starts[axis]
-    for piece in x.inputs:
-        first, last = _span(start, op.steps[axis], op.shape[axis])
-        if first >= 0 and last < piece.shape[axis]:
-            part = SliceOp(replaced(op.starts, axis, start), op.steps, op.shape)(piece)
-            return expanded(part, node.type)
-        start -= piece.shape[axis]
-    return None
+    axis, edges = x.op.axis, _edges(x, x.op.axis)
+    first, last = _span(op.starts[axis], op.steps[axis], op.shape[axis])
+    index = bisect.bisect_right(edges, first) - 1
+    if not node.size or last >= edges[index + 1]:
+        return None
+    starts = replaced(op.starts, axis, op.starts[axis] - edges[index])
+    return expanded(SliceOp(starts, op.steps, op.shape)(x.inputs[index]), node.type)
 
 
 @on(PadOp)
@@ -153,3 +153,12 @@ def _span(start: int, step: int, size: int) -> tuple[int, int]:
     """The lowest and the highest position that a slice reads."""
     end = start + step * (size - 1)
     return min(start, end), max(start, end)
+
+
+def _edges(joined: Node, axis: int) -> list[int]:
+    """Where each piece starts, and the last ends. It is kept, since each piece may have a slice."""
+    memo = memo_of(joined)
+    if "edges" not in memo:
+        memo["edges"] = [0, *itertools.accumulate(x.shape[axis] for x in joined.inputs)]
+    edges: list[int] = memo["edges"]
+    return edges
