@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from graphc.ir.leaves import Variable
 from graphc.ir.node import Node, Op
 from graphc.ir.traversal import topological
+from graphc.ir.types import Batch
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,11 @@ class Computation:
     def nodes(self) -> list[Node]:
         """Every node that runs, each after its inputs."""
         return topological(self.roots)
+
+    @cached_property
+    def batch(self) -> Batch | None:
+        """The batch of the first node that has one. It is kept: many loops may share a body."""
+        return next((node.batch for node in self.nodes() if node.batched), None)
 
     def with_roots(self, roots: list[Node]) -> Computation:
         """The same computation by way of other `roots`."""

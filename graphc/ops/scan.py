@@ -54,8 +54,8 @@ class ScanOp(Op):
         parts = expected[: self.carries] + list(
             map(self._stacked, self.body.outputs[self.carries :])
         )
-        batches = (x.batch for x in (*inputs, *self.body.nodes()) if x.batched)
-        return Type.several(parts, next(batches, None))
+        batch = next((x.batch for x in inputs if x.batched), None)
+        return Type.several(parts, batch or self.body.batch)
 
     def differentiable(self, node: Node) -> Sequence[int]:
         reached = set(self.body.outputs)

@@ -53,7 +53,7 @@ class Decoder:
             "updates": kinds.several(kinds.several(self._result, 2)),
         }
         with building(Provenance(caller())):
-            found = kinds.fields(parts, document, Scope(self._nodes))
+            found = kinds.fields(parts, document, Scope(self._nodes, {}))
         for variable, _ in found["updates"]:
             require(isinstance(variable, Variable), "an update of a Variable", variable)
         outer = [node for node in self._nodes if node not in self._arguments]
@@ -95,7 +95,7 @@ class Decoder:
             raise Invalid(
                 f"this release has no operation {word!r:.60}. If a newer graphc wrote it, upgrade"
             )
-        op = WORDS[word].read(record["parameters"], Scope(scope.nodes, inputs))
+        op = WORDS[word].read(record["parameters"], scope._replace(inputs=inputs))
         node = build(op, inputs, name)
         if isinstance(op, RandomOp):
             reserve(op.key)

@@ -7,7 +7,7 @@ such trust: an axis out of range must stop here.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from graphc.ir import Batch, Computation, Constant, DType, Node, Placeholder, as_dtype
@@ -24,6 +24,8 @@ class Scope(NamedTuple):
 
     nodes: Sequence[Node]
     """The nodes that came earlier in the file."""
+    bodies: dict[Hashable, Computation]
+    """The bodies that have been checked, which later nodes may share."""
     inputs: Sequence[Node] = ()
 
 
@@ -159,7 +161,14 @@ nodes = several(node)
 
 def body(raw: Any, scope: Scope) -> Computation:
     """A closed graph: its only leaves are its inputs and Constants."""
-    closed = Computation(**fields({"inputs": nodes, "outputs": nodes, "checks": nodes}, raw, scope))
+    parts = fields({"inputs": nodes, "outputs": nodes, "checks": nodes}, raw, scope)
+    key = tuple(tuple(map(id, part)) for part in parts.values())
+    if key not in scope.bodies:
+        scope.bodies[key] = _closed(Computation(**parts))
+    return scope.bodies[key]
+
+
+def _closed(closed: Computation) -> Computation:
     inputs = set(closed.inputs)
     are_arguments = all(isinstance(x, Placeholder) for x in inputs)
     require(

@@ -1,7 +1,9 @@
 """A loaded graph is the saved one, and a save is all or nothing."""
 
+import cProfile
 import os
 import pickle
+import pstats
 import signal
 import subprocess
 import sys
@@ -187,3 +189,25 @@ def test_a_bad_path_is_named(path):
         graph.save(path.parent, graph.Constant(1))
     with pytest.raises(graph.FormatError, match="not a regular file"):
         graph.load(path.parent)
+
+
+def test_loops_that_share_a_body_load_in_linear_time(path):
+    def calls(count):
+        def step(carry, _):
+            for _ in range(count):
+                carry = carry + 1.0
+            return carry, None
+
+        last, _ = graph.Scan(step, graph.Constant(np.float64(0)), length=1)
+        (scan,) = last.inputs
+        for _ in range(count - 1):
+            last = last.op(scan.op(last, *scan.inputs[1:]))
+        graph.save(path, last)
+        with cProfile.Profile() as profile:
+            loaded = graph.load(path).outputs
+        if count < 10:
+            assert graph.run(loaded, backend="numpy") == count * count
+        return pstats.Stats(profile).total_calls
+
+    calls(3)
+    assert calls(200) < 4.4 * calls(50)
