@@ -34,8 +34,13 @@ def hard_tanh(x: NodeLike) -> Node:
 
 
 def normalize(x: NodeLike, p: float = 2, axis: Any = None, eps: float = 1e-12) -> Node:
-    """`x / max(norm, eps)`, with the `p`-norm along `axis`, or of the whole example."""
-    return x / graph.Maximum(graph.Norm(x, axis, p, keepdims=True), eps)
+    """`x / max(norm, eps)`, with the `p`-norm along `axis`, or of the whole example.
+
+    Where the norm is 0, the result is 0 and so is its gradient, as for `Norm` itself.
+    """
+    norm = graph.Norm(x, axis, p, keepdims=True)
+    # A zero vector has no direction. A slope of 1 / eps there would wreck a training step.
+    return graph.Where(norm == 0, 0, x / graph.Maximum(norm, eps))
 
 
 def local_response_norm(

@@ -72,7 +72,17 @@ def test_gradients_are_finite_at_distance_zero(backend):
     )
     assert value.tolist() == [0, 0.5]
     assert not grad.any()
-    np.testing.assert_allclose(unit, 1e12)
+    assert not unit.any()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_zero_row_is_normalized_to_zero_with_no_slope(backend, dtype):
+    x, feeds = fed(np.array([[[0, 0], [3, 4]]], dtype))
+    unit = nn.normalize(x, axis=-1)
+    value, slope = graph.run((unit, graph.Grad(unit[:, 0], x)), feeds)
+    assert value.dtype == dtype
+    np.testing.assert_allclose(value, [[[0, 0], [0.6, 0.8]]], rtol=2e-3)
+    np.testing.assert_allclose(slope, [[[0, 0], [16 / 125, -12 / 125]]], rtol=5e-3)
 
 
 def test_unsigned_errors_do_not_wrap(backend):

@@ -123,6 +123,15 @@ def test_clipping_uses_the_joint_norm_and_keeps_the_form(backend):
     np.testing.assert_allclose([found["b"], alone], [[1, 0, 0]] * 2)
 
 
+@pytest.mark.parametrize(("dtype", "size"), [("float32", 1e30), ("float16", 1e4)])
+def test_clipping_survives_a_norm_whose_square_overflows(backend, dtype, size):
+    a, b = graph.Placeholder((2,), dtype=dtype), graph.Placeholder((), dtype=dtype)
+    feeds = {a: np.array([size, 2 * size], dtype), b: np.array(-2 * size, dtype)}
+    found = graph.run(optim.clip_by_norm([a, b], 0.003), feeds)
+    assert [x.dtype for x in found] == [dtype, dtype]
+    np.testing.assert_allclose([*found[0], found[1]], [0.001, 0.002, -0.002], rtol=2e-3)
+
+
 W = graph.Variable(value=START, name="w")
 X = graph.Placeholder((), batched=True, name="x")
 
