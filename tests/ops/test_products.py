@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import pytest
 
 import graphc as graph
 
@@ -51,3 +52,43 @@ def test_einsum_with_repeats_ellipses_and_implicit_outputs(backend, effort):
         check(
             functools.partial(graph.Einsum, spec), functools.partial(np.einsum, spec), shapes, rng
         )
+
+
+def mangled(rng, spec):
+    """The spec with a few characters put in or taken out."""
+    pieces = [*"ijK,.->1é \n", "...", "->", "", "", ""]
+    for _ in range(rng.choice([0, 1, 1, 2])):
+        place = rng.integers(len(spec) + 1)
+        spec = spec[:place] + rng.choice(pieces) + spec[place + rng.integers(2) :]
+    return spec
+
+
+def test_any_einsum_spec_is_refused_or_means_what_it_does_to_numpy(backend, effort):
+    rng = np.random.default_rng(2)
+    built, refused, feeds = [], 0, {}
+    # Reading a spec is the same for every back end, and compiling is slow.
+    for _ in range((600 if backend == "numpy" else 60) * effort):
+        sizes = dict(zip("ijK", rng.integers(4, size=3)))
+        terms = [rng.choice([*sizes, "..."], n) for n in rng.integers(4, size=rng.integers(1, 4))]
+        output = "".join(rng.permutation([*sizes, "..."])[: rng.integers(4)])
+        spec = mangled(rng, ",".join(map("".join, terms)) + rng.choice(["", f"->{output}"]))
+        shapes = [
+            [n for x in term for n in ([sizes[x]] if x in sizes else stack_of(rng))]
+            for term in terms
+        ]
+        arrays = [rng.normal(size=[1 if rng.random() < 0.1 else n for n in x]) for x in shapes]
+        xs = [graph.Placeholder(array.shape) for array in arrays]
+        numpys = functools.partial(np.einsum, spec.replace(" ", ""))  # As its `optimize` reads it.
+        try:
+            node = graph.Einsum(spec, *xs)
+        except graph.GraphError:
+            refused += 1
+            if all(array.size for array in arrays):  # NumPy takes any diagonal of an empty array.
+                with pytest.raises(ValueError):
+                    numpys(*arrays)
+            continue
+        built.append((spec, node, numpys(*arrays)))
+        feeds.update(zip(xs, arrays))
+    assert min(len(built), refused) > (len(built) + refused) / 10
+    for (spec, _, expected), value in zip(built, graph.run([x for _, x, _ in built], feeds)):
+        np.testing.assert_allclose(value, expected, atol=1e-12, strict=True, err_msg=spec)
