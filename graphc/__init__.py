@@ -1,14 +1,14 @@
 """A define-then-run graph compiler. `import graphc as graph` offers the names of `graphc.graph`."""
 
 import importlib as _importlib
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+import typing as _typing
 
 from graphc import graph as graph
 from graphc.graph import __all__ as __all__
 
 __version__ = "0.1.0"
 
-if _TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from graphc import dask as dask
     from graphc import gradcheck as gradcheck
     from graphc import nn as nn

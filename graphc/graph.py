@@ -1,7 +1,7 @@
 """The public names, and nothing else."""
 
 import importlib as _importlib
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+import typing as _typing
 
 from graphc.backends import available as backends
 from graphc.errors import *
@@ -14,7 +14,7 @@ from graphc.transforms.derivatives.grad import Grad
 from graphc.transforms.derivatives.jacobian import Hessian, Jacobian, Jvp
 from graphc.transforms.scan import Scan
 
-if _TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from graphc.show import *
     from graphc.storage import load, load_values, save, save_values
 else:
