@@ -18,6 +18,7 @@ from graphc.ir.node import (
     label,
     memo_of,
     outputs_of,
+    owner_of,
 )
 from graphc.ir.traversal import (
     consumers,
@@ -64,6 +65,7 @@ __all__ = [
     "label",
     "memo_of",
     "outputs_of",
+    "owner_of",
     "promote",
     "rebuild",
     "redirected",

@@ -23,9 +23,14 @@ class Computation:
     """Nodes that run only because they may raise."""
 
     @property
+    def results(self) -> list[Node]:
+        """The outputs and the next values."""
+        return [*self.outputs, *(value for _, value in self.updates)]
+
+    @property
     def roots(self) -> list[Node]:
-        """The outputs, the next values and the checks."""
-        return [*self.outputs, *(value for _, value in self.updates), *self.checks]
+        """The results and the checks."""
+        return [*self.results, *self.checks]
 
     def nodes(self) -> list[Node]:
         """Every node that runs, each after its inputs."""

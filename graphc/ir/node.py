@@ -215,10 +215,14 @@ def memo_of(node: Node) -> dict[Any, Any]:
     return node.memo
 
 
+def owner_of(node: Node) -> Node:
+    """The user's node that this one helps to compute, or itself if it is the user's."""
+    return node if node.provenance.owner is None else node.provenance.owner
+
+
 def label(node: Node) -> str:
     """The node as a message names it: `x (784,)`, or `Matmul (10,)` if it has no name."""
-    if node.provenance.owner is not None:
-        node = node.provenance.owner
+    node = owner_of(node)
     return f"{node.op.name if node.name is None else node.name} {node.shape}"
 
 

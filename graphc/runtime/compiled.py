@@ -50,8 +50,7 @@ class Compiled:
     def _run_then_commit(self, inputs: Sequence[Array], sizes: Sizes, check: bool) -> list[Array]:
         lowered = self.prepared.lowered
         if self._pure is None and lowered.updates:
-            outputs = (*lowered.outputs, *(value for _, value in lowered.updates))
-            pure = replace(lowered, outputs=outputs, updates=())
+            pure = replace(lowered, outputs=tuple(lowered.results), updates=())
             self._pure = backends.compile_with(self.backend, pure)
         results = (self._pure or self.executable).run(inputs, sizes)
         if check and not finite.all_finite(results):

@@ -28,6 +28,7 @@ from graphc.ir import (
     Placeholder,
     Variable,
     label,
+    owner_of,
     rebuild,
     topological,
 )
@@ -259,7 +260,7 @@ def _any_element(node: Node, value: Array, blames: Sequence[Array]) -> Array:
 
 def _report(fault: _Fault, element: int, first_example: int) -> NonFiniteError:
     node = fault.node
-    owner = node if node.provenance.owner is None else node.provenance.owner
+    owner = owner_of(node)
     position = np.unravel_index(element, fault.value.shape)
     example, *within = map(int, position)
     where = f" at {within}" if within and fault.value.shape[1:] == owner.shape else ""

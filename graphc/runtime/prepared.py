@@ -10,7 +10,7 @@ import numpy as np
 
 from graphc.backends.numpy import assign
 from graphc.errors import FeedError, GraphError
-from graphc.ir import Array, Computation, Node, Placeholder, Variable, building, rebuild
+from graphc.ir import Array, Computation, Node, Placeholder, Variable, building, owner_of, rebuild
 from graphc.ir.devices import to_host
 from graphc.ops.primitives import Seed
 from graphc.ops.seeding import as_seed, run_seed
@@ -25,7 +25,7 @@ class Prepared:
     def __init__(self, computation: Computation) -> None:
         self.leaves = computation.inputs
         fed: dict[Node, Node] = {
-            leaf: stand_in(leaf) for leaf in self.leaves if isinstance(leaf, Variable)
+            leaf: as_input(leaf) for leaf in self.leaves if isinstance(leaf, Variable)
         }
         if fed:
             computation = computation.with_roots(rebuild(computation.roots, replacements=fed))
@@ -35,7 +35,7 @@ class Prepared:
         seeds = [node for node in nodes if isinstance(node.op, Seed)]
         self.draws = bool(seeds)
         if seeds:
-            seed = stand_in(seeds[0])
+            seed = as_input(seeds[0])
             roots = rebuild(lowered.roots, replacements=dict.fromkeys(seeds, seed))
             lowered = replace(lowered.with_roots(roots), inputs=(*lowered.inputs, seed))
 
@@ -112,8 +112,7 @@ class Prepared:
                 )
 
 
-def stand_in(node: Node) -> Placeholder:
+def as_input(node: Node) -> Placeholder:
     """An input that takes the place of `node`, and goes by its name in messages."""
-    owner = node.provenance.owner
-    with building(node.provenance._replace(owner=node if owner is None else owner)):
+    with building(node.provenance._replace(owner=owner_of(node))):
         return Placeholder(node.shape, node.batch, node.dtype, name=node.name)

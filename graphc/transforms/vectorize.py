@@ -51,15 +51,12 @@ class _Mapper:
             self.stacked[node] = node.op.vectorize(node, inputs, mapped)
         elif (simpler := node.op.decompose(*node.inputs)) is not None:
             self.visit([simpler])
-            self._record(node, self.parts.get(simpler, self.stacked.get(simpler)))
+            if simpler in self.parts:
+                self.parts[node] = self.parts[simpler]
+            elif simpler in self.stacked:
+                self.stacked[node] = self.stacked[simpler]
         else:
             raise GraphError(f"{label(node)} cannot be vectorised", node.source)
-
-    def _record(self, node: Node, result: Node | Sequence[Node] | None) -> None:
-        if isinstance(result, Node):
-            self.stacked[node] = result
-        elif result is not None:
-            self.parts[node] = result
 
 
 def _mapped_loop(

@@ -42,10 +42,7 @@ class Interpreter:
         arrays = [x if node.batched else x[None] for node, x in zip(computation.inputs, inputs)]
         with np.errstate(all="ignore"):
             values = self._roots(arrays, sizes, watch)
-        count = len(computation.outputs) + len(computation.updates)
-        return [
-            x if node.batched else x[0, ...] for node, x in zip(computation.roots[:count], values)
-        ]
+        return [x if node.batched else x[0, ...] for node, x in zip(computation.results, values)]
 
     def _roots(self, inputs: Sequence[Array], sizes: Sizes, watch: Watch | None) -> list[Array]:
         values = dict(zip(self.computation.inputs, inputs))

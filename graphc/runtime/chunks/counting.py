@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 from graphc.ir import Batch, Computation, Constant, Node, Output, building, rebuild, with_inputs
 from graphc.ir.dtypes import FLOAT16, FLOAT64, INT64
 from graphc.ops import primitives
+from graphc.ops.batch import combines_examples
 from graphc.ops.elementwise import apply, cast
-from graphc.schedule.phases import combines_examples
 from graphc.transforms.forms import function, is_sum, uniform
 
 Degree: TypeAlias = Any
@@ -39,7 +39,7 @@ def defer_count(computation: Computation, batch: Batch) -> Computation:
     sums = [
         x
         for x in order
-        if combines_examples(x) and degrees[x] not in (0, _ANY, None) and x.dtype.kind == "f"
+        if _is_total(x) and degrees[x] not in (0, _ANY, None) and x.dtype.kind == "f"
         # Without its factor, such a sum would soon overflow.
         if x.dtype != FLOAT16
     ]
@@ -52,6 +52,13 @@ def defer_count(computation: Computation, batch: Batch) -> Computation:
             factor = apply("power", n, Constant(degrees[total], FLOAT64))
             scaled[total] = cast(apply("multiply", cast(unit, FLOAT64), factor), total.dtype)
     return computation.with_roots(rebuild(computation.roots, with_inputs, scaled))
+
+
+def _is_total(node: Node) -> bool:
+    """Whether the node is a batch reduction, or an unbatched result of a loop over a batch."""
+    if isinstance(node.op, Output):
+        return node.inputs[0].batched and not node.batched
+    return combines_examples(node)
 
 
 def _degrees(order: Iterable[Node], known: dict[Node, Degree]) -> dict[Node, Degree]:

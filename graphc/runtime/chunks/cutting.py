@@ -24,7 +24,7 @@ from graphc.ir import (
 )
 from graphc.ops.batch import combines_examples
 from graphc.ops.primitives import AxisToBatchOp, BatchIndexOp, BatchSizeOp, BatchToAxisOp, ScanOp
-from graphc.runtime.prepared import stand_in
+from graphc.runtime.prepared import as_input
 from graphc.schedule.phases import Phase, phases
 from graphc.transforms.loops import Loop
 from graphc.transforms.optimize import optimize
@@ -62,7 +62,7 @@ def cut(computation: Computation) -> Cut:
     """The stages of what `for_cutting` gave."""
     order = computation.nodes()
     users = consumers(order)
-    roots = computation.roots[: len(computation.roots) - len(computation.checks)]
+    roots = computation.results
     parts = phases(order)
     # These exist for the whole batch: the results, and what a loop that mixes examples reads.
     whole = set(roots).union(*(_batched_inputs(phase) for phase in parts if phase.batch is None))
@@ -114,7 +114,7 @@ def _stage(
     outputs = [x.inputs[0] if isinstance(x.op, BatchToAxisOp) else x for x in results]
     roots = outputs + checks
     read = [*roots, *(x for node in topological(roots, given) for x in node.inputs)]
-    inputs = {x: stand_in(x) for x in dict.fromkeys(read) if x in given}
+    inputs = {x: as_input(x) for x in dict.fromkeys(read) if x in given}
     computation = Computation(tuple(inputs.values()), tuple(outputs), (), tuple(checks))
     computation = computation.with_roots(rebuild(roots, replacements=inputs))
     return Stage(batch, computation, tuple(inputs), tuple(results))

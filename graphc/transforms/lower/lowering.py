@@ -13,6 +13,7 @@ from graphc.ir import (
     Provenance,
     building,
     converge,
+    owner_of,
     topological,
 )
 from graphc.ops.elementwise import cast
@@ -64,7 +65,7 @@ class Lowering:
 
     def computation(self, computation: Computation) -> Computation:
         """The computation lowered, with every index check that it had."""
-        roots = self(computation.roots)[: len(computation.roots) - len(computation.checks)]
+        roots = self(computation.roots)[: len(computation.results)]
         needed = set(topological(roots)) if self._raising else set()
         return computation.with_roots(roots + [x for x in self._raising if x not in needed])
 
@@ -79,8 +80,8 @@ class Lowering:
             return self._constant(node)
         if isinstance(op, Leaf):
             return self._accept(node)
-        source, origin, owner = node.provenance
-        with building(Provenance(source, origin, node if owner is None else owner)):
+        source, origin, _ = node.provenance
+        with building(Provenance(source, origin, owner_of(node))):
             # Promotion depends on weak types, so these see the inputs as they were.
             decomposed = op.decompose(*node.inputs)
             if decomposed is not None:

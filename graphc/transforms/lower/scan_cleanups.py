@@ -82,7 +82,7 @@ def _merged(computation: Computation, normalize: Normalizer) -> Computation:
 def _pruned(computation: Computation, normalize: Normalizer) -> Computation:
     """Goes from the results to the leaves, since a smaller Scan reads less of those before it."""
     order = computation.nodes()
-    values = computation.roots[: len(computation.roots) - len(computation.checks)]
+    values = computation.results
     checks = [node for node in order if may_raise(node)]
     live = {*values, *checks}
     read: dict[Node, list[Node]] = defaultdict(list)

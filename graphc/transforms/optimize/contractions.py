@@ -6,11 +6,9 @@ That is why a per-example gradient is rarely built: `sum(outer(a, g) ** 2)` is o
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 from graphc.ir import Node
-from graphc.ops.elementwise import apply
 from graphc.ops.primitives import (
     BatchBroadcastOp,
     BroadcastOp,
@@ -21,6 +19,7 @@ from graphc.ops.primitives import (
 )
 from graphc.transforms.forms import Readers, function, is_sum, relabels
 from graphc.transforms.optimize.ordering import NOMINAL_BATCH, Order, node_cost, weight
+from graphc.transforms.optimize.sums import total
 from graphc.transforms.optimize.terms import Term
 from graphc.transforms.rewriting import Rewrites
 
@@ -47,7 +46,7 @@ def cheapest_order(node: Node, readers: Readers) -> Node | None:
         terms = better
     if terms is first and isinstance(node.op, Reduce):
         return None
-    return functools.reduce(functools.partial(apply, "add"), (Order(t).build() for t in terms))
+    return total([Order(term).build() for term in terms])
 
 
 def _improved(terms: list[Term], readers: Readers) -> list[Term] | None:
