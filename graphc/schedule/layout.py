@@ -18,8 +18,7 @@ from graphc.schedule.kernel import Access, Axis, Kernel, Store, Term
 from graphc.schedule.memory import CACHE_LINE
 from graphc.schedule.plan import Buffer, Launch, Machine, Operand, Place, Reference, Register
 
-# The number of examples that a kernel is tuned for, when its tile may hold more.
-_USUAL_EXAMPLES = 32
+_FEW_EXAMPLES, _MANY_EXAMPLES = 32, 256
 # Later kernels are likelier to want the usual order, so another has to be this much better.
 _UNUSUAL_LAYOUT = 1.3
 # Rows that lie a multiple of this many bytes apart compete for the same few lines of the cache.
@@ -41,7 +40,7 @@ def lay_out(draft: Draft, tile: int, machine: Machine, hoisting: Hoisting | None
         kinds = {
             n: a._replace(kind="parallel") if a.kind == "reduced" else a for n, a in kinds.items()
         }
-    examples = min(tile, _USUAL_EXAMPLES) if BATCH_AXIS in kinds else 1
+    examples = _usual_examples(draft, tile)
     unsettled = [x for x in references if x.buffer is not None and x.buffer.strides is None]
 
     def choices() -> Iterator[_Choice]:
@@ -74,6 +73,15 @@ def lay_out(draft: Draft, tile: int, machine: Machine, hoisting: Hoisting | None
     if hoisting is not None and hoisting.is_possible(kernel, operands):
         hoisting.apply(launch)
     return launch
+
+
+def _usual_examples(draft: Draft, tile: int) -> int:
+    """The number of examples that a kernel is tuned for, when its tile may hold more."""
+    if BATCH_AXIS not in draft.axes:
+        return 1
+    # Packing weights looks dear on few rows, but what spares it is far slower on many.
+    has_rows = draft.is_product and draft.axes[BATCH_AXIS].kind == "parallel"
+    return min(tile, _MANY_EXAMPLES if has_rows else _FEW_EXAMPLES)
 
 
 def strides_of(buffer: Buffer, inner: int | None = None) -> tuple[int, ...]:

@@ -37,6 +37,7 @@ class Counter(NamedTuple):
 
 
 Counters: TypeAlias = tuple[Counter, ...]
+Ranges: TypeAlias = dict[int, tuple[Value, Value]]
 
 
 class Block(NamedTuple):
@@ -62,6 +63,7 @@ class Loops:
         self.outlines = is_frugal and sum(map(cost.is_long, kernel.terms)) > _MOST_INLINED
         self._table: Pointer = fn.params[0]
         self.examples, first, self.part, self.parts = fn.params[1:]
+        self._scratch: dict[str, Pointer] = {}
         self.is_first = first != 0
         self.lanes = cost.lane_count(kernel.terms, fn.target.vector_bytes)
         # Without loops, or registers to keep it in, an address is best loaded where it is used.
@@ -72,6 +74,12 @@ class Loops:
     def pointer(self, operand: int) -> Pointer:
         """The address of an operand's first element."""
         return self._pointers[operand] if self._pointers else self._table.load_pointer(operand)
+
+    def scratch(self, purpose: str, nbytes: int) -> Pointer:
+        """Stack memory, which the branches of one kernel share."""
+        if purpose not in self._scratch:
+            self._scratch[purpose] = self.fn.alloca(nbytes)
+        return self._scratch[purpose]
 
     def extent(self, *axes: int) -> Value:
         """The number of points on the axes."""
@@ -102,9 +110,7 @@ class Loops:
         return units * self.part // self.parts, units * (self.part + 1) // self.parts
 
     @contextmanager
-    def nest(
-        self, axes: Sequence[int], ranges: dict[int, tuple[Value, Value]], is_hot: bool = False
-    ) -> Iterator[Counters]:
+    def nest(self, axes: Sequence[int], ranges: Ranges, is_hot: bool = False) -> Iterator[Counters]:
         """Loops over the axes, or over the `ranges` of some."""
         with ExitStack() as stack:
             loops = (

@@ -13,7 +13,15 @@ from contextlib import ExitStack
 
 from graphc.backends.native.builder import FLOAT32, FLOAT64, Value, Variable
 from graphc.backends.native.kernels.body import Body, reduce
-from graphc.backends.native.kernels.loops import SCALAR, Block, Counter, Counters, Loops, units
+from graphc.backends.native.kernels.loops import (
+    SCALAR,
+    Block,
+    Counter,
+    Counters,
+    Loops,
+    Ranges,
+    units,
+)
 from graphc.backends.native.kernels.transposing import transposer
 from graphc.backends.reducers import identity
 from graphc.schedule.kernel import LONGEST_FLOAT32_DOT, Term
@@ -40,7 +48,7 @@ class _Map:
         self.others = [n for n in range(len(kernel.axes)) if n not in self.reduced]
         self.is_short = loops.is_short(self.inner)
         self.width = loops.lanes * self._unrolling()
-        self.ranges: dict[int, tuple[Value, Value]] = {}
+        self.ranges: Ranges = {}
 
     def _widened(self, term: Term) -> Term:
         """A long product that got no tile of registers is not summed in blocks: it needs digits."""

@@ -1,51 +1,23 @@
 """The emitter of matrix products, convolutions included.
 
-The right factor runs along the lanes. The left one alone has the rows, which are counted as one
-axis however many they are. Other parallel axes make separate products, and the reduced ones are
-the depth. A panel of a few vectors is taken through all the rows, a tile of registers at a time.
+A panel of the right factor is taken through all the rows, a tile of registers at a time. Tiles
+leave their sums on the stack, so that the epilogue is written once for tiles of every height.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
 
 from graphc.backends.native.builder import BOOL, Pointer, Value
+from graphc.backends.native.kernels import panels
+from graphc.backends.native.kernels.blocking import ROWS_WORTH_PACKING, Blocking
 from graphc.backends.native.kernels.body import Body
-from graphc.backends.native.kernels.loops import (
-    Counter,
-    Counters,
-    Loops,
-    divided,
-    first_lanes,
-    units,
-)
-from graphc.backends.native.kernels.transposing import transposer
+from graphc.backends.native.kernels.loops import Counter, Counters, Loops, divided, units
+from graphc.backends.native.kernels.panels import Panel, Source
 
-_TALLEST_TILE = 8
-_DEEPEST_BLOCK = 1024
 _TILES_PER_EPILOGUE = 2
-_TILES_PER_DEPTH_BLOCK = 48
-# With fewer rows than this, a panel is not read often enough to be worth copying.
-_ROWS_WORTH_PACKING = 32
-
-
-class _Panel(NamedTuple):
-    """Some columns of one product."""
-
-    counters: Counters
-    columns: Value
-    masks: list[Value | None]
-    """One for each vector."""
-
-
-class _Source(NamedTuple):
-    """Where the tiles find the right factor, for a range of the depth."""
-
-    start: Pointer
-    strides: dict[int, Value]
+_PREFETCH_BYTES = 128
 
 
 def emit_product(loops: Loops) -> None:
@@ -56,66 +28,18 @@ def emit_product(loops: Loops) -> None:
 class _Product:
     def __init__(self, loops: Loops) -> None:
         self.loops, self.fn, self.kernel = loops, loops.fn, loops.kernel
-        kernel = self.kernel
-        assert kernel.lane is not None
-        self.lane = kernel.lane
-        (self.total,) = kernel.reductions
-        self.dtype = kernel.terms[self.total].dtype
-        self.lanes = self.fn.target.vector_bytes // self.dtype.itemsize
-        loops.lanes = self.lanes
-        self.left, self.right = kernel.factors()
-        left, right = self.strides = [kernel.accesses[x].strides for x in kernel.factors()]
-
-        # Only the outermost of several axes that are counted as one may vary in length.
-        parallel = sorted(kernel.axes_of("parallel"), key=lambda n: not kernel.axes[n].batched)
-        self.rows = tuple(n for n in parallel if left[n] and not right[n])
-        self.groups = tuple(n for n in parallel if n != self.lane and n not in self.rows)
-        self.depth = sorted(kernel.axes_of("reduced"), key=lambda n: right[n] == 1)
-
-        self.vectors, self.height = self._tile_shape()
-        self.width = self.vectors * self.lanes
-        self.must_pack = right[self.lane] != 1
-        self.may_pack = self.must_pack or self._is_scattered()
-        self.cut, self.block = self._depth_blocking()
-        tiles = _TILES_PER_EPILOGUE if self.cut is None else _TILES_PER_DEPTH_BLOCK
-        self.stretch = tiles * self.height
-        self.sums = self.fn.alloca(self.stretch * self.width * self.dtype.itemsize)
-
-    def _tile_shape(self) -> tuple[int, int]:
-        """The vectors and the rows of a tile. It leaves registers for one step's factors."""
-        registers, axis = self.fn.target.registers, self.kernel.axes[self.lane]
-        widest = registers // 8
-        needed = 2 if axis.batched else -(-axis.size // self.lanes)
-        vectors = -(-needed // -(-needed // widest))
-        height = min((registers - vectors - 2) // vectors, _TALLEST_TILE)
-        rows = self.loops.extent(*self.rows).constant
-        if rows is not None and rows < 4 * height:
-            height = -(-int(rows) // -(-int(rows) // height))
-        return vectors, height
-
-    def _is_scattered(self) -> bool:
-        """Whether a panel's rows lie so far apart that the caches cannot keep them."""
-        stride = abs(self.strides[1][self.depth[-1]]) * self.dtype.itemsize
-        rows = self.loops.extent(*self.rows).constant
-        return stride >= 1024 and stride % 512 == 0 and (rows or math.inf) >= _ROWS_WORTH_PACKING
-
-    def _depth_blocking(self) -> tuple[int | None, int]:
-        """The depth axis that is cut into blocks so that a panel stays in cache, and their size."""
-        room = self.fn.target.l2_bytes // 8 // (self.width * self.dtype.itemsize)
-        room = min(room, _DEEPEST_BLOCK)
-        for axis in reversed(self.depth):
-            size, _, is_batched = self.kernel.axes[axis]
-            if size > room or (is_batched and self.may_pack):
-                return axis, room if is_batched else -(-size // -(-size // room))
-            room //= max(size, 1)
-        return None, 0
+        self.plan = plan = Blocking(self.kernel, self.fn.target)
+        loops.lanes = plan.lanes
+        self.group = _TILES_PER_EPILOGUE * plan.height
+        rows = self.group if plan.block is None else plan.stretch
+        self.sums = loops.scratch("sums", rows * plan.width * plan.dtype.itemsize)
 
     def emit(self) -> None:
         """Takes this part's run of (product, panel, tile), with the tile varying fastest."""
-        fn, loops = self.fn, self.loops
-        rows, columns = loops.extent(*self.rows), loops.extent(self.lane)
-        tiles, panels = units(rows, self.height), units(columns, self.width)
-        items = loops.extent(*self.groups) * panels
+        fn, loops, plan = self.fn, self.loops, self.plan
+        rows, columns = loops.extent(*plan.rows), loops.extent(plan.lane)
+        tiles, count = units(rows, plan.height), units(columns, plan.width)
+        items = loops.extent(*plan.groups) * count
         first, last = loops.share(items * tiles)
         own = (fn.const(0), items)
         if self.kernel.is_divisible:
@@ -124,204 +48,153 @@ class _Product:
         with fn.loop(*own) as item:
             start, stop = fn.const(0), rows
             if self.kernel.is_divisible:
-                start = fn.maximum(first - item * tiles, 0) * self.height
-                stop = fn.minimum((last - item * tiles) * self.height, rows)
-            group = item // panels if self.groups else fn.const(0)
-            column = (item - group * panels) * self.width
-            counters = (Counter(self.groups, group), Counter((self.lane,), column))
-            for panel in self._panels(counters, columns - column, columns):
+                start = fn.maximum(first - item * tiles, 0) * plan.height
+                stop = fn.minimum((last - item * tiles) * plan.height, rows)
+            group = item // count if plan.groups else fn.const(0)
+            column = (item - group * count) * plan.width
+            counters = (Counter(plan.groups, group), Counter((plan.lane,), column))
+            for panel in self._forms(counters, columns - column):
                 self._panel(panel, start, stop)
 
-    def _panels(self, counters: Counters, left: Value, columns: Value) -> Iterator[_Panel]:
+    def _forms(self, counters: Counters, left: Value) -> Iterator[Panel]:
         """The forms that a panel takes, each in its own branch: whole, or the last one."""
-        fn, size = self.fn, columns.constant
+        fn, plan = self.fn, self.plan
+        size, _, is_batched = self.kernel.axes[plan.lane]
 
-        def panel(count: Value, vectors: int) -> _Panel:
-            counts = [count - vector * self.lanes for vector in range(vectors)]
-            masks = [
-                None if (x.constant or 0) >= self.lanes else first_lanes(x, self.lanes)
-                for x in counts
-            ]
-            return _Panel(counters, count, masks)
+        def panel(columns: Value, vectors: int) -> Panel:
+            return Panel(counters, {}, columns, panels.column_masks(columns, vectors, plan.lanes))
 
-        if size is None:
-            yield panel(fn.minimum(left, self.width), self.vectors)
+        if is_batched:
+            yield panel(fn.minimum(left, plan.width), plan.vectors)
             return
-        rest = int(size) % self.width
-        for count in ([self.width] if size >= self.width else []) + ([rest] if rest else []):
+        rest = size % plan.width
+        for count in [plan.width] * (size >= plan.width) + [rest] * (rest > 0):
             with ExitStack() as stack:
-                if size > self.width and rest:
-                    stack.enter_context(fn.if_((left == rest) == (count == rest)))
-                yield panel(fn.const(count), -(-count // self.lanes))
+                if size > plan.width and rest:
+                    stack.enter_context(fn.if_(left == rest if count == rest else left != rest))
+                yield panel(fn.const(count), -(-count // plan.lanes))
 
-    def _panel(self, panel: _Panel, start: Value, stop: Value) -> None:
-        fn = self.fn
-        packs = fn.const(True, BOOL) if self.must_pack else stop - start >= _ROWS_WORTH_PACKING
-        if self.cut is None:
-            source = self._source(panel, (), {}, packs)
-        with fn.loop(start, stop, self.stretch) as first:
-            last = fn.minimum(first + self.stretch, stop)
-            if self.cut is None:
-                self._tiles(panel, source, (), {}, first, last, None)
-            else:
-                self._clear(last - first)
-                with self._depth_blocks() as (outer, ranges):
-                    source = self._source(panel, outer, ranges, packs)
-                    self._tiles(panel, source, outer, ranges, first, last, self.sums)
-            self._epilogue(panel, first, last)
+    def _panel(self, columns: Panel, start: Value, stop: Value) -> None:
+        fn, plan = self.fn, self.plan
+        packs = fn.const(True, BOOL) if plan.must_pack else stop - start >= ROWS_WORTH_PACKING
+        blocks = self._block_count()
+        is_deep = blocks > 1
+        with self._stretches(start, stop, is_deep) as (top, bottom):  # noqa: SIM117
+            with fn.loop(0, fn.maximum(blocks, 1)) as block:
+                panel = self._depth_block(columns, block, blocks)
+                source = panels.fetch(self.loops, plan, panel, packs)
+                with fn.loop(top, bottom, self.group) as first:
+                    last = fn.minimum(first + self.group, bottom)
+                    kept = fn.select(is_deep, first - top, 0)
+                    sums = self.sums.offset(kept * plan.width, plan.dtype)
+                    for row, height in self._tiles(first, last):
+                        place = sums.offset((row - first) * plan.width, plan.dtype)
+                        self._keep(self._tile(panel, source, row, height), place, block != 0)
+                    with fn.if_(block + 1 >= blocks):
+                        self._epilogue(columns, sums, first, last)
 
-    def _clear(self, rows: Value) -> None:
-        with self.fn.loop(0, rows * self.width, self.lanes) as position:
-            self.sums.offset(position, self.dtype).store(self.fn.const(0, self.dtype, self.lanes))
+    def _block_count(self) -> Value:
+        loops, plan = self.loops, self.plan
+        if plan.block is None:
+            return self.fn.const(1)
+        return loops.extent(*plan.outside) * units(loops.extent(plan.inside[0]), plan.block)
 
     @contextmanager
-    def _depth_blocks(self) -> Iterator[tuple[Counters, dict[int, tuple[Value, Value]]]]:
-        assert self.cut is not None
-        fn, extent = self.fn, self.loops.extent(self.cut)
-        outside = self.depth[: self.depth.index(self.cut)]
-        with self.loops.nest(outside, {}) as outer, fn.loop(0, extent, self.block) as start:
-            counters = (*outer, Counter((self.cut,), start))
-            yield counters, {self.cut: (fn.const(0), fn.minimum(extent - start, self.block))}
-
-    @property
-    def _inner_depth(self) -> list[int]:
-        return self.depth[0 if self.cut is None else self.depth.index(self.cut) :]
-
-    def _source(
-        self, panel: _Panel, outer: Counters, ranges: dict[int, tuple[Value, Value]], packs: Value
-    ) -> _Source:
-        """The right factor where it lies, or a dense copy of it."""
-        fn, loops, dtype, strides = self.fn, self.loops, self.dtype, self.strides[1]
-        start = loops.pointer(self.right).offset(
-            loops.offset(strides, panel.counters + outer), dtype
-        )
-        own = {axis: fn.const(strides[axis]) for axis in self._inner_depth}
-        if not self.may_pack:
-            return _Source(start, own)
-        dense, size = [0] * len(strides), self.width
-        for axis in reversed(self._inner_depth):
-            dense[axis] = size
-            size *= self.block if axis == self.cut else self.kernel.axes[axis].size
-        copy = fn.alloca(size * dtype.itemsize)
-        with fn.if_(packs):
-            self._pack(panel, start, copy, dense, ranges)
-        chosen = {axis: fn.select(packs, dense[axis], own[axis]) for axis in own}
-        return _Source(fn.select(packs, copy, start), chosen)
-
-    def _pack(
-        self,
-        panel: _Panel,
-        source: Pointer,
-        target: Pointer,
-        dense: list[int],
-        ranges: dict[int, tuple[Value, Value]],
-    ) -> None:
-        fn, loops, dtype, strides = self.fn, self.loops, self.dtype, self.strides[1]
-        *outer, last = self._inner_depth
-        stride = strides[self.lane]
-        turns = stride != 1 and strides[last] == 1
-        with loops.nest(outer if turns else [*outer, last], ranges) as counters:
-            source = source.offset(loops.offset(strides, counters), dtype)
-            target = target.offset(loops.offset(dense, counters), dtype)
-            if turns:
-                length = ranges[last][1] if last in ranges else loops.extent(last)
-                with fn.loop(0, panel.columns, self.lanes) as column:
-                    block = (source.offset(column * stride, dtype), stride, panel.columns - column)
-                    place = (target.offset(column, dtype), self.width)
-                    fn.call(transposer(fn.module, dtype), *block, length, *place)
-                return
-            for vector, mask in enumerate(panel.masks):
-                start = source.offset(vector * self.lanes * stride, dtype)
-                if stride != 1:
-                    start = start.offset(fn.iota("i8", self.lanes) * stride, dtype)
-                target.offset(vector * self.lanes, dtype).store(start.load(dtype, self.lanes, mask))
-
-    def _tiles(
-        self,
-        panel: _Panel,
-        source: _Source,
-        outer: Counters,
-        ranges: dict[int, tuple[Value, Value]],
-        first: Value,
-        last: Value,
-        earlier: Pointer | None,
-    ) -> None:
-        """Leaves the sums of the rows from `first` to `last`, in whole tiles, then lower ones."""
-        fn, rows = self.fn, self.loops.extent(*self.rows).constant
-
-        def tile(row: Value, height: int) -> None:
-            sums = self.sums.offset((row - first) * self.width, self.dtype)
-            self._tile(panel, source, outer, ranges, row, height, sums, earlier is not None)
-
-        whole = first + divided(last - first, self.height) * self.height
-        with fn.loop(first, whole, self.height) as row:
-            tile(row, self.height)
-        if rows is not None:
-            if rest := int(rows) % self.height:
-                with fn.if_(whole < last):
-                    tile(whole, rest)
+    def _stretches(
+        self, start: Value, stop: Value, is_deep: Value
+    ) -> Iterator[tuple[Value, Value]]:
+        """As many rows as there is room to keep sums for; all, if the depth is one block."""
+        if is_deep.constant is False:
+            yield start, stop
             return
-        left = last - whole
-        for bit in reversed(range((self.height - 1).bit_length())):
-            with fn.if_((left & 1 << bit) != 0):
-                tile(whole + (left & -(2 << bit)), 1 << bit)
+        fn, stretch = self.fn, self.plan.stretch
+        tiles = units(stop - start, self.plan.height)
+        pieces = fn.select(is_deep, fn.maximum(units(stop - start, stretch), 1), 1)
+        step = fn.maximum((tiles + pieces - 1) // pieces, 1) * self.plan.height
+        with fn.loop(start, stop, step) as top:
+            yield top, fn.minimum(top + step, stop)
 
-    def _tile(
-        self,
-        panel: _Panel,
-        source: _Source,
-        outer: Counters,
-        ranges: dict[int, tuple[Value, Value]],
-        row: Value,
-        height: int,
-        sums: Pointer,
-        resumes: bool,
-    ) -> None:
-        fn, loops, dtype, lanes = self.fn, self.loops, self.dtype, self.lanes
-        strides = self.strides[0]
-        left = loops.pointer(self.left).offset(loops.offset(strides, panel.counters + outer), dtype)
-        if len(self.rows) == 1:
-            left = left.offset(row * strides[self.rows[0]], dtype)
-            offsets = [fn.const(n * strides[self.rows[0]]) for n in range(height)]
-        else:
-            offsets = [loops.offset(strides, (Counter(self.rows, row + n),)) for n in range(height)]
-        cells = [
-            [
-                sums.offset(n * self.width + vector * lanes, dtype)
-                for vector in range(len(panel.masks))
-            ]
-            for n in range(height)
-        ]
-        zero = fn.const(0, dtype, lanes)
-        totals = [[fn.var(zero) for _ in line] for line in cells]
-        with loops.nest(self._inner_depth, ranges, is_hot=True) as counters:
-            left = left.offset(loops.offset(strides, counters), dtype)
-            right = source.start
+    def _depth_block(self, panel: Panel, block: Value, blocks: Value) -> Panel:
+        """A depth of nothing is one empty block, so that the sums are written."""
+        fn, plan = self.fn, self.plan
+        if plan.block is None:
+            return panel
+        extent = self.loops.extent(plan.inside[0])
+        each = fn.maximum(units(extent, plan.block), 1)
+        outer = block // each if plan.outside else fn.const(0)
+        start = (block - outer * each) * plan.block
+        length = fn.select(blocks == 0, 0, fn.minimum(extent - start, plan.block))
+        counters = (Counter(plan.outside, outer), Counter((plan.inside[0],), start))
+        ranges = {plan.inside[0]: (fn.const(0), length)}
+        return panel._replace(counters=panel.counters + counters, ranges=ranges)
+
+    def _tiles(self, first: Value, last: Value) -> Iterator[tuple[Value, int]]:
+        """The row and the height of whole tiles, and then of lower ones, each in its branch."""
+        fn, height = self.fn, self.plan.height
+        whole = first + divided(last - first, height) * height
+        with fn.loop(first, whole, height) as row:
+            yield row, height
+        rows, left = self.loops.extent(*self.plan.rows).constant, last - whole
+        if rows is None:
+            for bit in reversed(range((height - 1).bit_length())):
+                with fn.if_((left & 1 << bit) != 0):
+                    yield whole + (left & -(2 << bit)), 1 << bit
+        elif rest := int(rows) % height:
+            with fn.if_(left > 0):
+                yield whole, rest
+
+    def _tile(self, panel: Panel, source: Source, row: Value, height: int) -> list[list[Value]]:
+        fn, loops, plan = self.fn, self.loops, self.plan
+        dtype, lanes = plan.dtype, plan.lanes
+        left = loops.pointer(self.kernel.factors()[0])
+        left = left.offset(loops.offset(plan.left, panel.counters), dtype)
+        if len(plan.rows) == 1:
+            left = left.offset(row * plan.left[plan.rows[0]], dtype)
+            row = fn.const(0)
+        offsets = [loops.offset(plan.left, (Counter(plan.rows, row + n),)) for n in range(height)]
+        totals = [[fn.var(fn.const(0, dtype, lanes)) for _ in panel.masks] for _ in offsets]
+        with loops.nest(plan.inside, panel.ranges, is_hot=True) as counters:
+            left, right = left.offset(loops.offset(plan.left, counters), dtype), source.start
             for (axis,), position in counters:
                 right = right.offset(position * source.strides[axis], dtype)
             vectors = [
                 right.offset(vector * lanes, dtype).load(dtype, lanes, mask)
                 for vector, mask in enumerate(panel.masks)
             ]
+            if plan.prefetches:
+                left.offset(offsets[0], dtype).offset(_PREFETCH_BYTES).prefetch(locality=2)
             for offset, line in zip(offsets, totals):
                 factor = left.offset(offset, dtype).load(dtype).splat(lanes)
                 for vector, total in zip(vectors, line):
                     total.set(fn.fma(factor, vector, total.get()))
-        for places, line in zip(cells, totals):
-            for cell, total in zip(places, line):
-                # Summing each block from zero keeps the rounding errors of a long product small.
-                cell.store(total.get() + cell.load(dtype, lanes) if resumes else total.get())
+        return [[total.get() for total in line] for line in totals]
 
-    def _epilogue(self, panel: _Panel, first: Value, last: Value) -> None:
-        loops, terms = self.loops, self.kernel.outer_terms()
+    def _keep(self, totals: list[list[Value]], sums: Pointer, resumes: Value) -> None:
+        """Summing each block from zero keeps the rounding errors of a long product small."""
+        fn, plan = self.fn, self.plan
+        cells = [
+            (sums.offset(row * plan.width + vector * plan.lanes, plan.dtype), total)
+            for row, line in enumerate(totals)
+            for vector, total in enumerate(line)
+        ]
+        with ExitStack() as stack:
+            if resumes.constant is None:
+                with fn.if_(resumes):
+                    for cell, total in cells:
+                        cell.store(cell.load(plan.dtype, plan.lanes) + total)
+                stack.enter_context(fn.else_())
+            for cell, total in cells:
+                cell.store(total)
+
+    def _epilogue(self, panel: Panel, sums: Pointer, first: Value, last: Value) -> None:
+        loops, plan, terms = self.loops, self.plan, self.kernel.outer_terms()
         is_short = loops.is_short(terms)
-        lanes = self.lanes * (4 if is_short and panel.columns.constant else 1)
+        lanes = plan.lanes * (4 if is_short and panel.columns.constant else 1)
         with self.fn.loop(first, last) as row:
-            sums = self.sums.offset((row - first) * self.width, self.dtype)
-            counters = (*panel.counters, Counter(self.rows, row))
-            for block in loops.blocks(self.lane, panel.columns, lanes, is_short):
+            line = sums.offset((row - first) * plan.width, plan.dtype)
+            counters = (*panel.counters, Counter(plan.rows, row))
+            for block in loops.blocks(plan.lane, panel.columns, lanes, is_short):
                 assert block.start is not None
-                total = sums.offset(block.start, self.dtype).load(
-                    self.dtype, block.lanes, block.mask
-                )
-                Body(loops, counters, block, {self.total: total}).run(terms, outer=True)
+                cell = line.offset(block.start, plan.dtype)
+                known = {self.kernel.reductions[0]: cell.load(plan.dtype, block.lanes, block.mask)}
+                Body(loops, counters, block, known).run(terms, outer=True)

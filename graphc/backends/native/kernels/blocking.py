@@ -1,0 +1,96 @@
+"""How a product is cut up, to fit the registers and the caches.
+
+The right factor runs along the lanes. The left one alone has the rows, which are counted as one
+axis however many they are. Other parallel axes make separate products, and the reduced ones are
+the depth.
+"""
+
+from __future__ import annotations
+
+import math
+
+from graphc.backends.native.target import Target
+from graphc.schedule.kernel import Kernel
+
+ROWS_WORTH_PACKING = 32
+"""With fewer rows than this, a panel is not read often enough to be worth copying."""
+
+_TALLEST_TILE = 8
+_FEW_EXAMPLES = 16
+_STACK_BYTES = 256 << 10
+# Rows that lie this many bytes apart compete for a few lines of each cache, and defeat prefetching.
+_FAR = 2048
+_DEPTH_OF_FAR_ROWS = 128
+
+
+class Blocking:
+    """A panel is `vectors` wide. A tile is `height` rows of it, and lies in registers."""
+
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        assert kernel.lane is not None
+        self.kernel, self.lane = kernel, kernel.lane
+        self.dtype = kernel.terms[kernel.reductions[0]].dtype
+        self.lanes = target.vector_bytes // self.dtype.itemsize
+        self.left, self.right = (kernel.accesses[x].strides for x in kernel.factors())
+
+        parallel = self._countable(kernel.axes_of("parallel"))
+        self.rows = tuple(n for n in parallel if self.left[n] and not self.right[n])
+        self.groups = tuple(n for n in parallel if n != self.lane and n not in self.rows)
+        depth = sorted(kernel.axes_of("reduced"), key=lambda n: self.right[n] == 1)
+
+        self.vectors, self.height = self._tile_shape(target.registers)
+        self.width = self.vectors * self.lanes
+        self.must_pack = self.right[self.lane] != 1
+        is_far = self._bytes(self.right[depth[-1]]) >= _FAR // 2
+        self.may_pack = self.must_pack or (is_far and self._count(self.rows) >= ROWS_WORTH_PACKING)
+
+        budget = min(target.l2_bytes // 4, _STACK_BYTES)
+        room = min(budget // 2 // self._bytes(self.width), 1024)
+        self.prefetches = self._bytes(self.left[depth[-1]]) >= 2 * _FAR
+        """Whether each step of the depth asks for the left factor of a later tile."""
+        if self._bytes(self.left[depth[-1]]) >= _FAR:
+            room = min(room, _DEPTH_OF_FAR_ROWS)
+        first, self.block = self._cut(depth, room)
+        self.outside = self._countable(depth[:first])
+        self.inside = depth[first:]
+        """The depth axes that a tile runs over: of the first, `block` steps, or all if None."""
+        tiles = (budget - room * self._bytes(self.width)) // self._bytes(self.height * self.width)
+        self.stretch = max(tiles, 2) * self.height
+        """The rows whose sums are kept from one block of the depth to the next."""
+
+    def _bytes(self, elements: int) -> int:
+        return abs(elements) * self.dtype.itemsize
+
+    def _count(self, axes: tuple[int, ...]) -> float:
+        chosen = [self.kernel.axes[n] for n in axes]
+        return math.prod(math.inf if axis.batched else axis.size for axis in chosen)
+
+    def _countable(self, axes: list[int]) -> tuple[int, ...]:
+        """Of axes that are counted as one, only the outermost may vary in length."""
+        return tuple(sorted(axes, key=lambda n: not self.kernel.axes[n].batched))
+
+    def _tile_shape(self, registers: int) -> tuple[int, int]:
+        """It leaves registers for one step's factors."""
+        axis = self.kernel.axes[self.lane]
+        vectors = _evenly(2 if axis.batched else math.ceil(axis.size / self.lanes), registers // 8)
+        height = min((registers - vectors - 2) // vectors, _TALLEST_TILE)
+        rows = self._count(self.rows)
+        return vectors, _evenly(int(rows), height) if rows < 4 * height else height
+
+    def _cut(self, depth: list[int], room: int) -> tuple[int, int | None]:
+        """Which depth axis is cut into blocks so that a panel stays in cache, and their size."""
+        for position in reversed(range(len(depth))):
+            size, _, is_batched = self.kernel.axes[depth[position]]
+            if is_batched and (position == 0 or self.may_pack):
+                return position, room
+            if is_batched:  # Blocks of a few examples would be too short.
+                size = _FEW_EXAMPLES
+            elif size > room:
+                return position, _evenly(size, room)
+            room = max(room // max(size, 1), 1)
+        return 0, None
+
+
+def _evenly(total: int, most: int) -> int:
+    """The size of the fewest equal pieces, of at most `most`, that cover `total`."""
+    return math.ceil(total / math.ceil(total / most))
