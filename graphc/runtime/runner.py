@@ -26,6 +26,7 @@ from graphc.runtime.sizes import Count, Sizes, as_count
 
 # A caller that feeds something new each time must not fill a program with shortcuts.
 _MAX_SHORTCUTS = 16
+_NO_SHORTCUT = (None, False, "")
 
 
 class Settings(NamedTuple):
@@ -50,7 +51,7 @@ class Runner:
         self._prepared: dict[frozenset[Node], Prepared] = {}
         self._compiled: dict[tuple[Prepared, str], Compiled] = {}
         self._plans: dict[tuple[Prepared, str, tuple[Batch, ...]], Plan] = {}
-        self._shortcuts: dict[tuple[Any, ...], tuple[Shortcut | None, bool]] = {}
+        self._shortcuts: dict[tuple[Any, ...], tuple[Shortcut | None, bool, str]] = {}
 
     def compiled(self, feeds: Mapping[Node, Any]) -> Compiled:
         """The form of the program that suits these feeds."""
@@ -81,7 +82,7 @@ class Runner:
     def quickly(self, feeds: Feeds, seed: int | None = None) -> Any:
         """Runs by the shortcut that an earlier run with these keys left, if that will do."""
         if type(feeds) is dict:
-            shortcut, draws = self._shortcuts.get(tuple(feeds), (None, False))
+            shortcut, draws, _ = self._shortcuts.get(tuple(feeds), _NO_SHORTCUT)
             if shortcut is not None:
                 if draws:
                     seed = run_seed(seed)
@@ -102,11 +103,12 @@ class Runner:
         if _is_cut(compiled, values, sizes, settings):
             return self._in_chunks(self.plan(compiled), values, sizes, settings)
         outputs = compiled.run(prepared.inputs(values, settings.seed), sizes, settings.check_finite)
-        is_new = type(feeds) is dict and tuple(feeds) not in self._shortcuts
-        if is_new and compiled.backend == self.backend and not settings.check_finite:
+        known = self._shortcuts.get(tuple(feeds or ()), _NO_SHORTCUT)
+        if type(feeds) is dict and known[2] != compiled.backend and not settings.check_finite:
             if len(self._shortcuts) >= _MAX_SHORTCUTS:
                 self._shortcuts.clear()
-            self._shortcuts[tuple(feeds or ())] = compiled.shortcut(list(fed)), prepared.draws
+            shortcut = compiled.shortcut(list(fed))
+            self._shortcuts[tuple(feeds)] = shortcut, prepared.draws, compiled.backend
         return self._result(outputs)
 
     def run_stream(self, stream: Stream, feeds: Feeds | None, settings: Settings) -> Any:

@@ -4,7 +4,7 @@ import importlib.util
 import pytest
 
 import graphc
-from graphc import backends, graph
+from graphc import graph
 
 
 def test_backends_is_a_function_and_a_package():
@@ -34,10 +34,3 @@ def test_the_environment_is_read_at_each_run(monkeypatch):
 def test_an_unknown_back_end_is_refused(name):
     with pytest.raises(graph.BackendError, match="backend must be one of"):
         graph.run(graph.Constant(1), backend=name)
-
-
-@pytest.mark.skipif(importlib.util.find_spec("cupy") is not None, reason="CuPy is installed")
-def test_a_missing_package_is_named():
-    assert "cupy" not in graph.backends()
-    with pytest.raises(graph.BackendError, match="package cupy"):
-        backends.choose("cupy")

@@ -235,7 +235,8 @@ def test_the_real_cupy_without_a_gpu_is_an_error():
 def test_without_cupy_the_package_is_named(emulated, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     choice._obstacle.cache_clear()
-    with pytest.raises(graph.BackendError, match="cupy-cuda13x"):
+    assert "cupy" not in graph.backends()
+    with pytest.raises(graph.BackendError, match=r"package cupy.*cupy-cuda13x"):
         counter()
 
 
