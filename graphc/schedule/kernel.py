@@ -69,6 +69,8 @@ class Access(NamedTuple):
 
     strides: tuple[int, ...]
     index_stride: int = 0
+    is_streamed: bool = False
+    """Whether it is a tile of a whole batch, and so likely to come from memory."""
 
 
 class Kernel(NamedTuple):

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphc.ir import Batch, Leaf, Node, Output, consumers
+from graphc.ops.batch import combines_examples
 from graphc.ops.primitives import ScanOp
 
 
@@ -36,11 +37,6 @@ def phases(nodes: Sequence[Node]) -> list[Phase]:
     for node in inner:
         groups.setdefault((stages[node], sweeps[node]), []).append(node)
     return [Phase(key[1], groups[key]) for key in sorted(groups, key=lambda key: key[0])]
-
-
-def combines_examples(node: Node) -> bool:
-    """Whether `node` is a batch reduction."""
-    return not node.batched and not node.type.parts and any(x.batched for x in node.inputs)
 
 
 def _sweep_of(node: Node, users: Sequence[Node]) -> Batch | None:

@@ -13,6 +13,9 @@ from graphc.backends.reducers import REDUCERS
 from graphc.ir import DType
 from graphc.schedule import cost
 from graphc.schedule.kernel import Store, Term
+from graphc.schedule.memory import CACHE_LINE
+
+_PREFETCH_BYTES = 8192
 
 
 def reduce(kind: str, a: Value, b: Value) -> Value:
@@ -121,6 +124,9 @@ class Body:
         is_plain = pointer.lanes == 1 and condition is None
         if is_close and is_plain and steps != list(range(len(steps))):
             return self._picked(pointer, operand, dtype, steps)
+        if is_plain and steps[-1] == len(steps) - 1 and self.kernel.accesses[operand].is_streamed:
+            for line in range(0, lanes * dtype.itemsize, CACHE_LINE):
+                pointer.offset(_PREFETCH_BYTES + line).prefetch(locality=2)
         if condition is not None:
             mask = condition if mask is None else mask & condition
         return self._spread(pointer, steps, dtype).load(dtype, lanes, mask)

@@ -112,12 +112,13 @@ class Loops:
     @contextmanager
     def nest(self, axes: Sequence[int], ranges: Ranges, is_hot: bool = False) -> Iterator[Counters]:
         """Loops over the axes, or over the `ranges` of some."""
+        counters = []
         with ExitStack() as stack:
-            loops = (
-                self.fn.loop(*ranges.get(n, (0, self.extent(n))), is_hot=is_hot and n == axes[-1])
-                for n in axes
-            )
-            yield tuple(Counter((a,), stack.enter_context(loop)) for a, loop in zip(axes, loops))
+            for axis in axes:
+                start, stop = ranges.get(axis, (0, self.extent(axis)))
+                loop = self.fn.loop(start, stop, is_hot=is_hot and axis == axes[-1])
+                counters.append(Counter((axis,), stack.enter_context(loop)))
+            yield tuple(counters)
 
     def is_short(self, terms: Sequence[int]) -> bool:
         """Whether the terms take only a few cycles."""
