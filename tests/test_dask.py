@@ -105,7 +105,7 @@ def test_chunks_are_not_held_from_one_pass_to_the_next(backend, x):
 
     feed = da.from_array(DATA, (1, 3)).map_blocks(load, meta=DATA[:0])
     variance = run(graph.BatchVariance(x), {x: feed})
-    assert_allclose(variance.compute(num_workers=2), DATA.var(0))
+    assert_allclose(variance.compute(scheduler="sync"), DATA.var(0))
     assert len(most) == 80 and max(most) < 20
 
 

@@ -50,7 +50,7 @@ def lay_out(draft: Draft, tile: int, machine: Machine, hoisting: Hoisting | None
             located = [_locate(x, strides) for x in references]
             axes, accesses, position = _simplified(kinds, [x for x, _ in located], lane)
             accesses = tuple(
-                access._replace(is_streamed=_is_streamed(reference.buffer))
+                access._replace(is_streamed=_is_streamed(reference.buffer) and not draft.is_product)
                 for access, reference in zip(accesses, references)
             )
             kernel = Kernel(axes, accesses, terms, stores, position)
