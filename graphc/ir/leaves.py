@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from graphc.errors import DTypeError, ShapeError
-from graphc.ir.devices import to_host
+from graphc.ir import guard
+from graphc.ir.devices import on_device, to_host
 from graphc.ir.dtypes import DType, as_array, as_dtype, default_float
 from graphc.ir.node import Array, Node, Op, label
 from graphc.ir.types import Shape, Type, as_batch, as_shape
@@ -120,10 +121,11 @@ class Variable(Node):
     @property
     def value(self) -> Array:
         """The live array, or None. Setting it copies, and broadcasts a scalar."""
-        array = self.cell[0]
-        if array is not None and not isinstance(array, np.ndarray):
-            self.value = array  # It comes back from the device, so that writes into it count.
-        return self.cell[0]
+        while on_device(array := self.cell[0]):
+            with guard.lock:
+                if array is self.cell[0]:
+                    self.value = array  # It comes back, so that writes into it count.
+        return array
 
     @value.setter
     def value(self, value: Array) -> None:

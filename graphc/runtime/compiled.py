@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
 from graphc import backends
-from graphc.ir import Array, Batch, Node
+from graphc.ir import Array, Batch, Node, guard
 from graphc.ir.devices import to_host
-from graphc.runtime import finite, guard
+from graphc.runtime import finite
 from graphc.runtime.chunks.lengths import most_at_once
 from graphc.runtime.prepared import Prepared
 from graphc.runtime.sizes import Sizes

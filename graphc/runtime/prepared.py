@@ -10,11 +10,21 @@ import numpy as np
 
 from graphc.backends.numpy import assign
 from graphc.errors import FeedError, GraphError
-from graphc.ir import Array, Computation, Node, Placeholder, Variable, building, owner_of, rebuild
+from graphc.ir import (
+    Array,
+    Computation,
+    Node,
+    Placeholder,
+    Variable,
+    building,
+    guard,
+    owner_of,
+    rebuild,
+)
 from graphc.ir.devices import to_host
 from graphc.ops.primitives import Seed
 from graphc.ops.seeding import as_seed, run_seed
-from graphc.runtime import arrays, guard
+from graphc.runtime import arrays
 from graphc.runtime.sizes import Batches, Count, Sizes, lengths
 from graphc.transforms.lower import lower
 

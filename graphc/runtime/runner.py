@@ -10,10 +10,10 @@ import numpy as np
 
 from graphc import backends
 from graphc.errors import BackendError, FeedError
-from graphc.ir import Array, Batch, Node, Variable, label
+from graphc.ir import Array, Batch, Node, Variable, guard, label
 from graphc.ir.devices import on_device
 from graphc.ops.seeding import run_seed
-from graphc.runtime import arrays, guard
+from graphc.runtime import arrays
 from graphc.runtime.chunks.driver import Driver
 from graphc.runtime.chunks.lengths import CHUNK_BYTES, example_bytes
 from graphc.runtime.chunks.outputs import check_apart, check_targets, deliver

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from graphc.errors import FormatError
 from graphc.ir import Shape, Variable
-from graphc.runtime import guard
+from graphc.ir import guard
 
 Path: TypeAlias = str | os.PathLike[str]
 

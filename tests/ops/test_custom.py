@@ -109,6 +109,8 @@ def overwrite(xp, x):
     ],
 )
 def test_a_faulty_evaluate_is_named_and_changes_no_variable(backend, evaluate, error, message):
+    if backend == "cupy" and evaluate is overwrite:
+        pytest.skip("CuPy has no read-only arrays, so evaluate gets copies")
     v, count = graph.Variable(value=[1.0, 2, 3]), graph.Variable(value=0.0)
     y = Faulty(evaluate=evaluate)(v)
     with pytest.raises(error, match=rf"(?s)Faulty\.evaluate.*{message}.*built at test_custom"):

@@ -62,7 +62,8 @@ class Binding:
         self._output_bytes = sum(math.prod(shape) * x.itemsize for shape, x in self._outputs)
         first = list(itertools.islice(self._cut(), _MOST_KEPT_ACTIONS + 1))
         self._actions = first if len(first) <= _MOST_KEPT_ACTIONS else None
-        self._can_record = any(isinstance(x, Stretch) and x.can_record for x in self._actions or ())
+        recordable = sum(x.recordable for x in self._actions or () if isinstance(x, Stretch))
+        self._is_worth_staging = recordable > 2 * len([*self._plan.inputs, *self._outputs])
         self._seen: set[Bases] = set()
         self._stages: dict[int, Any] = {}
 
@@ -116,7 +117,7 @@ class Binding:
             bases.append(address)
 
         key = tuple(bases)
-        if self._can_record and staged < 0:
+        if self._is_worth_staging and staged < 0:
             self._seen.add(key)
         for action in [instead] if instead else self._actions or self._cut():
             action(key)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from graphc.backends.cupy.loops import walk_of
-from graphc.backends.cupy.passes import NARROW, Pass, Scratch, passes, reach, usual
+from graphc.backends.cupy.passes import NARROW, Pass, Scratch, passes, usual
 from graphc.ir import Batch, Constant, Node, Variable
 from graphc.ops.primitives import BatchSizeOp
+from graphc.schedule.kernel import Kernel
 from graphc.schedule.memory import pack
 from graphc.schedule.plan import Buffer, Launch, Loop, Operand, Plan, Step, Sweep, walk
 from graphc.schedule.uses import lifetimes
@@ -72,7 +74,7 @@ class Catalogue:
         own = {x: span for x, span in self.spans.items() if _is_tiled(x) and x.batch == batch}
         _, live = pack(own, lambda buffer: buffer.example_bytes)
         kernels = [x.kernel for x, inside in launches(self.plan.steps) if inside == batch]
-        furthest = max((reach(x, 1) for x in kernels if any(a.batched for a in x.axes)), default=1)
+        furthest = max(map(_growth, kernels), default=1)
         return max(1, min(TILE_BYTES // max(live, 1), NARROW // 2 // max(furthest, 1)))
 
     def address(self, buffer: Buffer) -> Address | None:
@@ -151,6 +153,15 @@ def launches(
             yield step, batch
         elif isinstance(step, Loop | Sweep):
             yield from launches(step.steps, step.batch if isinstance(step, Sweep) else batch)
+
+
+def _growth(kernel: Kernel) -> int:
+    """How much further a kernel's positions and offsets reach with each example."""
+    for number, axis in enumerate(kernel.axes):
+        if axis.batched:
+            group = math.prod(kernel.axes[other].size for other in kernel.axes_of(axis.kind))
+            return max(group, *(axis.size * abs(x.strides[number]) for x in kernel.accesses))
+    return 0
 
 
 def _evenly(size: int, most: int) -> int:

@@ -30,7 +30,7 @@ SMALLEST_PRODUCT = 1 << 20
 """One of fewer multiply-adds is as quick as a plain reduction, which is quicker to compile."""
 
 # Kernels are tuned for the nearest of these numbers of examples, and are right for any.
-_USUAL_EXAMPLES = (4, 32, 256, 2048, 16384, 131072)
+_USUAL_EXAMPLES = tuple(4 * 8**power for power in range(8))
 
 
 class Scratch(Buffer):
@@ -49,7 +49,7 @@ def usual(examples: int) -> int:
     return min(_USUAL_EXAMPLES, key=lambda usual: abs(math.log(usual / max(examples, 1))))
 
 
-def reach(kernel: Kernel, examples: int) -> int:
+def _reach(kernel: Kernel, examples: int) -> int:
     """The largest offset or position that a kernel computes, but for loaded indices."""
     sizes = [axis.size * (examples if axis.batched else 1) for axis in kernel.axes]
     kinds = ("parallel", "reduced", "serial")
@@ -64,7 +64,7 @@ def nest_of(kernel: Kernel, operands: Sequence[Operand], tile: int) -> Nest:
         Kernel(kernel.axes, kernel.accesses, kernel.terms, kernel.stores),
         tuple(x.buffer.dtype if x.buffer else None for x in operands),
         tuple(math.gcd(WIDEST_PACK, x.offset, *(step for _, step in x.moves)) for x in operands),
-        reach(kernel, tile) > NARROW,
+        _reach(kernel, tile) > NARROW,
     )
 
 

@@ -19,7 +19,6 @@ from graphc.backends.cupy.script import Call
 Bases: TypeAlias = tuple[int, ...]
 
 MOST_RECORDINGS = 8
-_FEWEST_RECORDED = 3
 
 
 def call_all(calls: Iterable[tuple[Any, ...]]) -> None:
@@ -49,7 +48,8 @@ class Stretch:
         self._pointers = self._table.ctypes.data + 8 * np.arange(len(words), dtype=np.int64)
         self._launches = self._launches_on(stream)
         self._products = [n for n, (_, handle, _) in enumerate(self._calls) if not handle]
-        self.can_record = len(self._calls) >= _FEWEST_RECORDED and not self._products
+        self.recordable = 0 if self._products else len(self._calls)
+        """The number of launches that a recording stands for."""
         self._current: Bases = ()
         self._recordings: dict[Bases, Any] = {}
 
@@ -61,7 +61,7 @@ class Stretch:
                 self._current = bases
             if bases in self._recordings:
                 recording = self._recordings[bases] = self._record()
-            elif self.can_record:
+            elif self.recordable:
                 if len(self._recordings) >= MOST_RECORDINGS:
                     self._recordings.clear()
                 self._recordings[bases] = None

@@ -9,7 +9,8 @@ import numpy as np
 
 from graphc.backends.cupy import device
 from graphc.errors import BackendError
-from graphc.ir import Array, Variable, label
+from graphc.ir import Array, Variable, guard, label
+from graphc.ir.devices import on_device, to_host
 from graphc.ir.leaves import aligned_empty
 
 
@@ -27,18 +28,18 @@ def fetch(variable: Variable) -> Array:
     It moves there, and comes back when `.value` is next read. But while the user holds on to the
     array that `.value` gave, that array stays the live one, and the device gets only a copy.
     """
-    cupy, cell = device.library(), variable.cell
-    is_held = isinstance(cell[0], np.ndarray) and _holders(cell) > _UNSHARED
-    old = cell[0]
-    host = old if isinstance(old, np.ndarray) else old.get()
-    is_intact = (host.shape, host.dtype) == (variable.shape, variable.dtype)
-    if not (is_intact and host.flags.c_contiguous and host.flags.writeable):
-        raise BackendError(
-            f"The array of the Variable {label(variable)} has had its shape, dtype or flags "
-            "changed in place: set .value to mend it",
-            variable.source,
-        )
-    value = cupy.asarray(host, blocking=True)
-    if not is_held and cell[0] is old:
-        cell[0] = value
+    cell = variable.cell
+    with guard.lock:
+        is_held = not on_device(cell[0]) and _holders(cell) > _UNSHARED
+        host = to_host(cell[0])
+        is_intact = (host.shape, host.dtype) == (variable.shape, variable.dtype)
+        if not (is_intact and host.flags.c_contiguous and host.flags.writeable):
+            raise BackendError(
+                f"The array of the Variable {label(variable)} has had its shape, dtype or flags "
+                "changed in place: set .value to mend it",
+                variable.source,
+            )
+        value = device.library().asarray(host, blocking=True)
+        if not is_held:
+            cell[0] = value
     return value

@@ -87,6 +87,7 @@ def _wrapped(value):
     if isinstance(value, np.ndarray | np.generic):
         array = object.__new__(ndarray)
         array.host, array.device_id = np.asarray(value), current.device
+        array.host.flags.writeable = True  # Not even a broadcast is read-only.
         return array
     return tuple(map(_wrapped, value)) if isinstance(value, tuple | list) else value
 

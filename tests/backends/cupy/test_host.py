@@ -1,5 +1,6 @@
 """What the host does around the kernels: arrays, Variables, streams and errors."""
 
+import re
 import sys
 import threading
 
@@ -14,11 +15,14 @@ from graphc.backends.cupy import loops
 DATA = np.arange(24.0).reshape(8, 3)
 
 
-def counter():
+def counter(repeats=0):
     """A program of several kernels, that adds the chosen column's sum to a Variable."""
     x, i = graph.Placeholder((3,), True, name="x"), graph.Placeholder((), True, "int64", name="i")
     v = graph.Variable((2,), 0.0, name="v")
-    total = graph.BatchSum(x[i])
+    each = x[i]
+    for _ in range(repeats):  # Each batch statistic takes kernels of its own.
+        each = graph.Minimum(each, graph.BatchMax(each))
+    total = graph.BatchSum(each)
     return graph.compile([total, x - graph.BatchMax(x)], [x, i], updates={v: v + total}), v
 
 
@@ -66,7 +70,7 @@ def test_feeds_of_any_layout_are_read_and_never_written(cupy, as_if_large):
 
 
 def test_repeated_runs_follow_their_arrays(cupy):
-    program, v = counter()
+    program, v = counter(repeats=12)
     feeds, i, kept = [cupy.asarray(DATA + k) for k in range(12)], zeros(cupy), []
     for k in [0] * 4 + [*range(12)] * 2:
         kept.append((k, program(feeds[k], i)[0]))
@@ -135,7 +139,7 @@ def test_batch_size_streams_host_data(cupy):
     assert type(graph.run(centred, {x: cupy.asarray(DATA)}, batch_size=3)) is cupy.ndarray
 
 
-def test_a_custom_op_gets_cupy(cupy):
+def test_a_custom_op_gets_cupy_and_cannot_spoil_a_feed(cupy):
     class Successor(graph.CustomOp):
         vectorized = True
 
@@ -144,10 +148,12 @@ def test_a_custom_op_gets_cupy(cupy):
 
         def evaluate(self, xp, x):
             assert xp is cupy and type(x) is cupy.ndarray
-            return x + 1
+            x += 1
+            return x
 
     x, feed = graph.Placeholder((3,), True), cupy.asarray(DATA)
     assert_array_equal(graph.run(Successor()(x * 2) * 3, {x: feed}).get(), (DATA * 2 + 1) * 3)
+    assert_array_equal([graph.run(Successor()(x), {x: feed}).get() - 1, feed.get()], [DATA] * 2)
 
 
 def test_gradcheck_takes_cupy_arrays(cupy):
@@ -189,6 +195,31 @@ def test_many_threads_share_a_program(cupy):
         thread.join()
     assert totals == [DATA[:, 0].sum()] * 40
     assert_array_equal(v.value, 40 * DATA[:, 0].sum() + 80 * 6)
+
+
+def test_reading_a_value_from_another_thread_loses_no_update(cupy):
+    v = graph.Variable((1000,), 0.0)
+    step, stop = graph.compile([], [], updates={v: v + 1}), threading.Event()
+
+    def watch():
+        while not stop.wait(1e-4):
+            v.value.sum()
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        for _ in range(300):
+            step()
+    finally:
+        stop.set()
+        watcher.join()
+    assert_array_equal(v.value, 300)
+
+
+def test_large_weights_do_not_shorten_the_tiles(emulated):
+    x, w = graph.Placeholder((4096,), True, "float32"), graph.Placeholder((4096, 4096), dtype="f4")
+    explanation = graph.compile(graph.Tanh(x @ w) @ w).explain()
+    assert int(re.search(r"tiles of up to (\d+)", explanation)[1]) > 100_000
 
 
 def test_variables_follow_the_current_device_and_feeds_must(emulated):

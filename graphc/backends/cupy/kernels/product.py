@@ -89,21 +89,21 @@ class Tile(NamedTuple):
         return self.rows * self.columns // (self.own_rows * self.own_columns)
 
 
-# With the share of the peak rate that each reaches.
+# With the share of the peak rate that each reached in a large convolution, on an H100.
 TILES = {
-    Tile(128, 128, 8, 8): 0.70,
-    Tile(128, 64, 8, 8): 0.68,
-    Tile(64, 128, 8, 8): 0.68,
-    Tile(64, 64, 8, 4): 0.58,
-    Tile(128, 32, 8, 4): 0.52,
-    Tile(32, 128, 4, 8): 0.52,
-    Tile(64, 64, 4, 4): 0.45,
-    Tile(128, 16, 4, 4): 0.35,
-    Tile(16, 128, 4, 4): 0.35,
-    Tile(64, 16, 4, 2): 0.25,
-    Tile(16, 64, 2, 4): 0.25,
-    Tile(32, 32, 2, 2): 0.20,
-    Tile(16, 16, 1, 1): 0.08,
+    Tile(128, 128, 8, 8): 0.67,
+    Tile(128, 64, 8, 8): 0.63,
+    Tile(64, 128, 8, 8): 0.64,
+    Tile(64, 64, 8, 4): 0.61,
+    Tile(128, 32, 8, 4): 0.55,
+    Tile(32, 128, 4, 8): 0.57,
+    Tile(64, 64, 4, 4): 0.49,
+    Tile(128, 16, 4, 4): 0.36,
+    Tile(16, 128, 4, 4): 0.43,
+    Tile(64, 16, 4, 2): 0.30,
+    Tile(16, 64, 2, 4): 0.30,
+    Tile(32, 32, 2, 2): 0.25,
+    Tile(16, 16, 1, 1): 0.09,
 }
 
 

@@ -14,7 +14,10 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 lock = threading.RLock()
-"""Held from the reading of old values to the writing of new ones, so that no update is lost."""
+"""Held from the reading of old values to the writing of new ones, so that no update is lost.
+
+Moving a Variable to a device, or back, is such a reading and writing too.
+"""
 
 _version: int | None = 1
 """Changes with each update, and is None during one."""
