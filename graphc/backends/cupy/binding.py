@@ -2,30 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from graphc.backends import memory
 from graphc.backends.cupy import device, variables
-from graphc.backends.cupy.blas import Gemm
+from graphc.backends.cupy.actions import Action, Actions
 from graphc.backends.cupy.code import Code
 from graphc.backends.cupy.layout import Catalogue, Layout
-from graphc.backends.cupy.script import LONG_WORK, Call, Evaluation, View, commands
 from graphc.backends.cupy.stretch import MOST_RECORDINGS, Bases, Stretch, call_all
 from graphc.ir import Array, Batch
-from graphc.ops.primitives import CheckIndex
-from graphc.schedule.plan import Buffer, Commit
-
-Action: TypeAlias = Callable[[Bases], None]
 
 _PACK_BYTES = 16
-_LONGEST_STRETCH = 2048
-"""Between two stretches, Ctrl-C can be heard."""
 _MOST_KEPT_ACTIONS = 64
 """A longer run is written out afresh each time, as it goes."""
 _LARGEST_KEPT_ARENA = 64 << 20
@@ -34,36 +26,32 @@ _LARGEST_STAGED = 4 << 20
 
 
 class Binding:
-    """Serves one run at a time."""
+    """Gives the actions the addresses of a run's arrays. It serves one run at a time."""
 
     def __init__(
         self, catalogue: Catalogue, sizes: Mapping[Batch, int], code: Code, constants: Array
     ) -> None:
         self._cupy = cupy = device.library()
-        self._catalogue, self._plan, self._constants = catalogue, catalogue.plan, constants
+        self._catalogue, plan, layout = catalogue, catalogue.plan, Layout(catalogue, sizes)
         self._device, self.stream = cupy.cuda.runtime.getDevice(), cupy.cuda.get_current_stream()
-        self._layout = Layout(catalogue, sizes)
-        routines = (own.routine for step in self._layout.passes.values() for own in step)
-        self._handles = code.load(x for x in routines if not isinstance(x, Gemm))
+        self.actions = Actions(catalogue, layout, code)
+        first = list(itertools.islice(self.actions, _MOST_KEPT_ACTIONS + 1))
+        self._kept = first if len(first) <= _MOST_KEPT_ACTIONS else []
 
-        self._fault = np.frombuffer(cupy.cuda.alloc_pinned_memory(16), np.int64, 2)
-        self._fault[:] = 0
-        self._checked = cupy.cuda.Event(disable_timing=True)
-        words = [0, self._fault.ctypes.data, *map(sizes.__getitem__, catalogue.batches)]
+        words = [0, self.actions.fault.ctypes.data, *(sizes[x] for x in catalogue.batches)]
         self._state = cupy.asarray(np.array(words, np.int64), blocking=True)
         self._fixed = (0, self._state.data.ptr, constants.data.ptr)
-        nbytes = self._layout.arena_bytes
+        self._arena_bytes = nbytes = layout.arena_bytes
         self._arena = cupy.cuda.alloc(nbytes) if nbytes <= _LARGEST_KEPT_ARENA else None
-
-        def shape(buffer: Buffer) -> tuple[int, ...]:
-            return (sizes[buffer.batch], *buffer.shape) if buffer.batch else buffer.shape
-
-        self._outputs = [(shape(x), x.dtype) for x in self._plan.outputs]
+        self._outputs = [
+            ((sizes[x.batch], *x.shape) if x.batch else x.shape, x.dtype) for x in plan.outputs
+        ]
         self._output_bytes = sum(math.prod(shape) * x.itemsize for shape, x in self._outputs)
-        first = list(itertools.islice(self._cut(), _MOST_KEPT_ACTIONS + 1))
-        self._actions = first if len(first) <= _MOST_KEPT_ACTIONS else None
-        recordable = sum(x.recordable for x in self._actions or () if isinstance(x, Stretch))
-        self._is_worth_staging = recordable > 2 * len([*self._plan.inputs, *self._outputs])
+
+        # A recording is of fixed addresses. If the arrays keep moving, small ones are copied to
+        # fixed places, as long as that takes far fewer calls than the recording saves.
+        recordable = sum(x.recordable for x in self._kept if isinstance(x, Stretch))
+        self._may_stage = recordable > 2 * (len(plan.inputs) + len(plan.outputs))
         self._seen: set[Bases] = set()
         self._stages: dict[int, Any] = {}
 
@@ -71,61 +59,62 @@ class Binding:
         self, inputs: Sequence[Array], on_device: bool, instead: Action | None = None
     ) -> list[Array]:
         """The outputs, as CuPy arrays if `on_device`. With `instead`, no Variable changes."""
-        cupy, stream, cuda = self._cupy, self.stream.ptr, self._cupy.cuda
+        cupy, written = self._cupy, self._catalogue.written
         if not on_device:
             memory.require(self._output_bytes, "This run")
-        arena = self._arena or cuda.alloc(self._layout.arena_bytes)
-        bases, kept = [*self._fixed, arena.ptr], []
-        copy, either_way = cuda.runtime.memcpyAsync, cuda.runtime.memcpyDefault
-        # A recording is of fixed addresses. If the arrays keep moving, small ones are copied.
+        arena = self._arena or cupy.cuda.alloc(self._arena_bytes)
+        bases = [*self._fixed, arena.ptr]
         staged = _LARGEST_STAGED if len(self._seen) >= MOST_RECORDINGS else -1
+        stages, before, after = [], [], []
 
         for array in inputs:
             is_host = isinstance(array, np.ndarray)
             address = array.ctypes.data if is_host else array.data.ptr
             if is_host or address % _PACK_BYTES or array.nbytes <= staged:
-                kept.append(self._stage(len(bases), array.nbytes))
-                copy(kept[-1].ptr, address, array.nbytes, either_way, stream)
-                address = kept[-1].ptr
+                stages.append(self._stage(len(bases), array.nbytes))
+                before.append(self._copy(stages[-1].ptr, address, array.nbytes))
+                address = stages[-1].ptr
             bases.append(address)
 
-        copies = []
-        for variable in self._catalogue.variables:
-            value = variable.cell[0]
-            if isinstance(value, np.ndarray) or value.data.device_id != self._device:
-                del value  # It would count as the user's.
-                value = variables.fetch(variable)
-            if instead is not None and variable in self._catalogue.written:
-                value = value.copy()
-            elif isinstance(variable.cell[0], np.ndarray) and variable in self._catalogue.written:
-                kept.append(variable.cell[0])
-                target = kept[-1].ctypes.data
-                copies.append((copy, target, value.data.ptr, value.nbytes, either_way, stream))
-            kept.append(value)
-            bases.append(value.data.ptr)
-        must_wait = bool(copies) or not on_device
+        values = {x: variables.on(self._device, x) for x in self._catalogue.variables}
+        if instead is not None:
+            values |= {x: values[x].copy() for x in written}
+        bases += [value.data.ptr for value in values.values()]
 
-        outputs: list[Array] = list(
-            itertools.starmap(cupy.ndarray if on_device else np.empty, self._outputs)
-        )
+        make = cupy.ndarray if on_device else np.empty
+        outputs: list[Array] = [make(shape, dtype) for shape, dtype in self._outputs]
         for array in outputs:
             address = array.data.ptr if on_device else array.ctypes.data
             if not on_device or array.nbytes <= staged:
-                kept.append(self._stage(len(bases), array.nbytes))
-                copies.append((copy, address, kept[-1].ptr, array.nbytes, either_way, stream))
-                address = kept[-1].ptr
+                stages.append(self._stage(len(bases), array.nbytes))
+                after.append(self._copy(address, stages[-1].ptr, array.nbytes))
+                address = stages[-1].ptr
             bases.append(address)
 
         key = tuple(bases)
-        if self._is_worth_staging and staged < 0:
+        if self._may_stage and staged < 0:
             self._seen.add(key)
-        for action in [instead] if instead else self._actions or self._cut():
+        if before:
+            call_all(before)
+        if instead is not None:
+            instead(key)
+            return outputs
+        for action in self._kept or self.actions:
             action(key)
-        if copies:
-            call_all(copies)
-        if must_wait:
+
+        on_host = [(x.cell[0], values[x]) for x in written if isinstance(x.cell[0], np.ndarray)]
+        for array, value in on_host:
+            after.append(self._copy(array.ctypes.data, value.data.ptr, value.nbytes))
+        if after:
+            call_all(after)
+        if on_host or not on_device:
             self.stream.synchronize()
         return outputs
+
+    def _copy(self, target: int, source: int, nbytes: int) -> tuple[Any, ...]:
+        """The call that queues a copy, in any direction."""
+        runtime = self._cupy.cuda.runtime
+        return runtime.memcpyAsync, target, source, nbytes, runtime.memcpyDefault, self.stream.ptr
 
     def _stage(self, base: int, nbytes: int) -> Any:
         """Device memory for an array. A small one has the same at each run."""
@@ -134,93 +123,3 @@ class Binding:
         if base not in self._stages:
             self._stages[base] = self._cupy.cuda.alloc(nbytes)
         return self._stages[base]
-
-    def _cut(self) -> Iterator[Action]:
-        """The run as stretches, and what the host does between them.
-
-        The host must know of a bad index before it evaluates a node, writes a Variable or returns.
-        It waits only for the last kernel that checks one, with the work after that already queued.
-        """
-        calls: list[Call] = []
-        checking, queued, is_unchecked, is_committed = 0, 0, False, False
-
-        def flush(is_due: bool) -> Iterator[Action]:
-            nonlocal checking, is_unchecked
-            if checking:
-                yield Stretch(calls[:checking], self._handles, self.stream)
-                yield functools.partial(_record, self._checked, self.stream)
-            if calls[checking:]:
-                yield Stretch(calls[checking:], self._handles, self.stream)
-            if is_due and is_unchecked:
-                yield functools.partial(_check, self._checked, self._fault, self._plan.checks)
-            calls.clear()
-            checking, is_unchecked = 0, is_unchecked and not is_due
-
-        for command in commands(self._plan.steps, self._layout):
-            if isinstance(command, Call):
-                calls.append(command)
-                if command.step in self._catalogue.checking:
-                    checking, is_unchecked = len(calls), True
-                queued += command.work
-                if (len(calls) >= _LONGEST_STRETCH or queued >= LONG_WORK) and not is_committed:
-                    yield from flush(is_due=False)
-                    if queued >= LONG_WORK:  # Work that is queued cannot be interrupted.
-                        yield functools.partial(_wait, self.stream)
-                        queued = 0
-            elif isinstance(command, Evaluation):
-                yield from flush(is_due=True)
-                yield functools.partial(_evaluate, command)
-            else:
-                is_committed = True
-                if is_unchecked:
-                    yield from flush(is_due=True)
-        yield from flush(is_due=True)
-
-    def one_by_one(self) -> Iterator[tuple[Call | Evaluation, Action]]:
-        """Each command with an action of its own, for a profile."""
-        for command in commands(self._plan.steps, self._layout):
-            if isinstance(command, Call):
-                yield command, Stretch([command], self._handles, self.stream)
-            elif not isinstance(command, Commit):
-                yield command, functools.partial(_evaluate, command)
-
-    def check(self) -> None:
-        """Waits for all that is queued, and raises if an index was out of range."""
-        self._checked.record(self.stream)
-        _check(self._checked, self._fault, self._plan.checks, ())
-
-
-def _record(event: Any, stream: Any, bases: Bases) -> None:
-    event.record(stream)
-
-
-def _wait(stream: Any, bases: Bases) -> None:
-    stream.synchronize()
-
-
-def _check(event: Any, fault: Array, checks: Sequence[Any], bases: Bases) -> None:
-    event.synchronize()
-    tag, value = fault.tolist()
-    if tag:
-        node = checks[tag - 1]
-        assert isinstance(node.op, CheckIndex)
-        raise node.op.error(node, value % 2**64 if node.inputs[0].dtype.kind == "u" else value)
-
-
-def _evaluate(command: Evaluation, bases: Bases) -> None:
-    node = command.node
-    # CuPy has no read-only arrays, so only a copy keeps a feed or a Variable from being written to.
-    inputs = [_array(view, bases).copy() for view in command.inputs]
-    results = node.op.evaluate(device.library(), node, *inputs)
-    for view, result in zip(command.outputs, results if node.type.parts else [results]):
-        _array(view, bases)[...] = result
-
-
-def _array(view: View, bases: Bases) -> Array:
-    cupy, (base, offset) = device.library(), view.address
-    if not math.prod(view.shape):
-        return cupy.empty(view.shape, view.dtype)
-    last = sum((size - 1) * stride for size, stride in zip(view.shape, view.strides))
-    nbytes, number = last + view.dtype.itemsize, cupy.cuda.runtime.getDevice()
-    span = cupy.cuda.UnownedMemory(bases[base] + offset, nbytes, None, number)
-    return cupy.ndarray(view.shape, view.dtype, cupy.cuda.MemoryPointer(span, 0), view.strides)

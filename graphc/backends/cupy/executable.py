@@ -103,7 +103,7 @@ class CupyExecutable(Executable):
     def _time(
         self, binding: Binding, inputs: Sequence[Array], on_device: bool
     ) -> dict[Step, float]:
-        cuda, actions = self._cupy.cuda, list(binding.one_by_one())
+        cuda, actions = self._cupy.cuda, list(binding.actions.one_by_one())
         events = [cuda.Event() for _ in range(len(actions) + 1)]
 
         def timed(bases: Bases) -> None:
@@ -111,7 +111,7 @@ class CupyExecutable(Executable):
             for (_, action), event in zip(actions, events[1:]):
                 action(bases)
                 event.record(binding.stream)
-            binding.check()
+            binding.actions.check()
 
         runs = []
         for _ in range(_PROFILED_RUNS):

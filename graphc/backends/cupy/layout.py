@@ -45,7 +45,8 @@ class Catalogue:
         self.spans = lifetimes(plan.steps)
         leaves = dict.fromkeys(x.node for x in plan.buffers if x.role in ("variable", "constant"))
         self.variables = [leaf for leaf in leaves if isinstance(leaf, Variable)]
-        self.written = {x.node for x in _stored(plan.steps) if x.role == "variable"}
+        stored = {buffer.node for buffer in _stored(plan.steps)}
+        self.written = [variable for variable in self.variables if variable in stored]
 
         self.checking = {
             step

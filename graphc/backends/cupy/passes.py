@@ -30,7 +30,7 @@ SMALLEST_PRODUCT = 1 << 20
 """One of fewer multiply-adds is as quick as a plain reduction, which is quicker to compile."""
 
 # Kernels are tuned for the nearest of these numbers of examples, and are right for any.
-_USUAL_EXAMPLES = tuple(4 * 8**power for power in range(8))
+_USUAL_EXAMPLES = tuple(4 << 3 * power for power in range(8))
 
 
 class Scratch(Buffer):

@@ -22,11 +22,20 @@ def _holders(cell: list[Any]) -> int:
 _UNSHARED = _holders([aligned_empty((), np.dtype(np.float64))])
 
 
-def fetch(variable: Variable) -> Array:
-    """A Variable's value on the current device.
+def on(number: int, variable: Variable) -> Array:
+    """A Variable's value on the current device, which has this number."""
+    value = variable.cell[0]
+    if not isinstance(value, np.ndarray) and value.data.device_id == number:
+        return value
+    del value  # It would count as the user's.
+    return _fetch(variable)
 
-    It moves there, and comes back when `.value` is next read. But while the user holds on to the
-    array that `.value` gave, that array stays the live one, and the device gets only a copy.
+
+def _fetch(variable: Variable) -> Array:
+    """Copies a value to the current device.
+
+    It then lives there, until `.value` is next read. But while the user holds on to the array that
+    `.value` gave, that array stays the live one, and the device gets only a copy.
     """
     cell = variable.cell
     with guard.lock:
