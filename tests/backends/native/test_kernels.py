@@ -79,6 +79,13 @@ def test_a_transposed_copy_equals_numpys(processor, dtype):
     )
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_padded_sum_reads_nothing_past_a_ragged_row(processor, dtype):
+    x, data = graph.Placeholder((5, 17), dtype=dtype), whole_numbers((5, 17), dtype)
+    total = graph.run(graph.Pad(x, ((2, 2), (0, 0))).sum(0), {x: data}, backend="native")
+    np.testing.assert_array_equal(total, data.sum(0))
+
+
 def test_one_program_is_right_at_every_batch_size(processor):
     x = graph.Placeholder((40,), batched=True, dtype="float32")
     w = whole_numbers((40, 90), "float32")

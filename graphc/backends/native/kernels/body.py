@@ -129,7 +129,19 @@ class Body:
                 pointer.offset(_PREFETCH_BYTES + line).prefetch(locality=2)
         if condition is not None:
             mask = condition if mask is None else mask & condition
-        return self._spread(pointer, steps, dtype).load(dtype, lanes, mask)
+        pointer, length = self._spread(pointer, steps, dtype), self.block.length
+        if condition is None or pointer.lanes > 1 or length is None or length.constant is None:
+            return pointer.load(dtype, lanes, mask)
+        # On AVX2, LLVM drops the mask of a register that it finds out late to be wholly unused.
+        assert mask is not None
+        each = min(lanes, self.fn.target.vector_bytes // dtype.itemsize)
+        pieces = [
+            pointer.offset(start, dtype).load(dtype, each, mask.splat(lanes).part(start, each))
+            if start < length.constant * self._row_length()
+            else self.fn.const(0, dtype, each)
+            for start in range(0, lanes, each)
+        ]
+        return self.fn.concatenate(pieces)
 
     def _picked(self, pointer: Pointer, operand: int, dtype: DType, steps: list[int]) -> Value:
         """Loads the stretch that the lanes' elements lie in, and picks them out."""
