@@ -17,6 +17,7 @@ ROWS_WORTH_PACKING = 32
 
 _TALLEST_TILE = 8
 _FEW_EXAMPLES = 16
+_MANY_ROWS = 256
 _STACK_BYTES = 256 << 10
 # Rows that lie this many bytes apart compete for a few lines of each cache, and defeat prefetching.
 _FAR = 2048
@@ -41,8 +42,11 @@ class Blocking:
         self.vectors, self.height = self._tile_shape(target.registers)
         self.width = self.vectors * self.lanes
         self.must_pack = self.right[self.lane] != 1
-        is_far = self._bytes(self.right[depth[-1]]) >= _FAR // 2
-        self.may_pack = self.must_pack or (is_far and self._count(self.rows) >= ROWS_WORTH_PACKING)
+        rows = self._count(self.rows)
+        # Many rows pay for the copy of a panel that is only a little spread out.
+        spread = _FAR // (4 if _MANY_ROWS <= rows < math.inf else 2)
+        is_spread = self._bytes(self.right[depth[-1]]) >= spread
+        self.may_pack = self.must_pack or (is_spread and rows >= ROWS_WORTH_PACKING)
 
         budget = min(target.l2_bytes // 4, _STACK_BYTES)
         room = min(budget // 2 // self._bytes(self.width), 1024)
