@@ -107,8 +107,10 @@ def strides_of(buffer: Buffer, inner: int | None = None) -> tuple[int, ...]:
         is_free = is_ours and (not buffer.is_row_major or (axis == 0 and inner is None))
         if is_free and sizes[axis] > 1 and stride * buffer.dtype.itemsize % _CONFLICT_BYTES == 0:
             stride += line
-        elif is_free and axis == buffer.leading and buffer.role == "shared":
-            stride += -stride % line  # No two threads write to one line.
+        elif is_free and (
+            stride > 2 * line or (axis == buffer.leading and buffer.role == "shared")
+        ):
+            stride += -stride % line  # No vector straddles two lines, and no two threads share one.
         strides[axis] = stride
         stride *= max(sizes[axis], 1)
     return tuple(strides)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from graphc.ir import Batch, Node, describe_batch
+from graphc.ir import Batch, Node, describe_batch, owner_of
 from graphc.schedule.kernel import Axis, Kernel
 from graphc.schedule.plan import HostCall, Launch, Loop, Plan, Step, Sweep, walk
 
@@ -116,8 +116,7 @@ def _length(axis: Axis) -> str:
 
 
 def _owners(nodes: Sequence[Node]) -> list[Node]:
-    owners = (x if x.provenance.owner is None else x.provenance.owner for x in nodes)
-    return list(dict.fromkeys(owners))
+    return list(dict.fromkeys(map(owner_of, nodes)))
 
 
 def _names(nodes: Sequence[Node]) -> str:

@@ -46,7 +46,9 @@ class Blocking:
         # Many rows pay for the copy of a panel that is only a little spread out.
         spread = _FAR // (4 if _MANY_ROWS <= rows < math.inf else 2)
         is_spread = self._bytes(self.right[depth[-1]]) >= spread
-        self.may_pack = self.must_pack or (is_spread and rows >= ROWS_WORTH_PACKING)
+        # A copy needs blocks of a known size, and those of a few examples would be too short.
+        is_long = not any(kernel.axes[n].batched for n in depth[1:])
+        self.may_pack = self.must_pack or (is_spread and is_long and rows >= ROWS_WORTH_PACKING)
 
         budget = min(target.l2_bytes // 4, _STACK_BYTES)
         room = min(budget // 2 // self._bytes(self.width), 1024)
@@ -87,7 +89,7 @@ class Blocking:
             size, _, is_batched = self.kernel.axes[depth[position]]
             if is_batched and (position == 0 or self.may_pack):
                 return position, room
-            if is_batched:  # Blocks of a few examples would be too short.
+            if is_batched:
                 size = _FEW_EXAMPLES
             elif size > room:
                 return position, _evenly(size, room)
