@@ -55,7 +55,7 @@ def _library() -> jit.Library:
     key = f"thread pool for {machine}"
     code = cache.get(key)
     if code is None:
-        code = jit.compile_object(str(workers.build(machine, _HAS_PTHREADS)), machine)
+        code = jit.compile_object(str(workers.build(machine, _HAS_PTHREADS)), machine, level=0)
         cache.put(key, code)
     if not _HAS_PTHREADS:
         return jit.load([code])

@@ -88,19 +88,10 @@ class Loops:
         return size * self.examples if any(axis.batched for axis in chosen) else size
 
     def offset(self, strides: Sequence[int], counters: Counters) -> Value:
-        """`sum(stride * position)`. Axes that nest densely in memory need no division."""
+        """`sum(stride * position)`."""
         total = self.fn.const(0)
         for axes, value in counters:
-            rest = list(axes)
-            while any(strides[axis] for axis in rest):
-                stride, size = strides[rest[-1]], 1
-                while rest and strides[rest[-1]] == stride * size:
-                    size *= self.kernel.axes[rest.pop()].size
-                position = value
-                if rest:
-                    value = divided(value, max(size, 1))
-                    position -= value * size
-                total += position * stride
+            total += flat_offset(value, [(self.kernel.axes[n].size, strides[n]) for n in axes])
         return total
 
     def share(self, units: Value) -> tuple[Value, Value]:
@@ -110,15 +101,11 @@ class Loops:
         return units * self.part // self.parts, units * (self.part + 1) // self.parts
 
     @contextmanager
-    def nest(self, axes: Sequence[int], ranges: Ranges, is_hot: bool = False) -> Iterator[Counters]:
+    def nest(self, axes: Sequence[int], ranges: Ranges) -> Iterator[Counters]:
         """Loops over the axes, or over the `ranges` of some."""
-        counters = []
         with ExitStack() as stack:
-            for axis in axes:
-                start, stop = ranges.get(axis, (0, self.extent(axis)))
-                loop = self.fn.loop(start, stop, is_hot=is_hot and axis == axes[-1])
-                counters.append(Counter((axis,), stack.enter_context(loop)))
-            yield tuple(counters)
+            loops = (self.fn.loop(*ranges.get(n, (0, self.extent(n)))) for n in axes)
+            yield tuple(Counter((n,), stack.enter_context(loop)) for n, loop in zip(axes, loops))
 
     def is_short(self, terms: Sequence[int]) -> bool:
         """Whether the terms take only a few cycles."""
@@ -170,6 +157,24 @@ class Loops:
         with self.fn.loop(start, stop, lanes) as position:
             count = self.fn.minimum(stop - position, lanes)
             yield Block(axis, position, lanes, count, first_lanes(count, lanes))
+
+
+def flat_offset(count: Value, axes: Sequence[tuple[int, int]]) -> Value:
+    """The offset of a position on axes that are counted as one, from each's size and stride.
+
+    Axes that nest densely in memory need no division.
+    """
+    total, rest = count.like(0), list(axes)
+    while any(stride for _, stride in rest):
+        stride, size = rest[-1][1], 1
+        while rest and rest[-1][1] == stride * size:
+            size *= rest.pop()[0]
+        position = count
+        if rest:
+            count = divided(count, max(size, 1))
+            position -= count * size
+        total += position * stride
+    return total
 
 
 def first_lanes(count: Value, lanes: int) -> Value:

@@ -13,11 +13,12 @@ from graphc.backends.native.builder import BOOL, Pointer, Value
 from graphc.backends.native.kernels import panels
 from graphc.backends.native.kernels.blocking import ROWS_WORTH_PACKING, Blocking
 from graphc.backends.native.kernels.body import Body
-from graphc.backends.native.kernels.loops import Counter, Counters, Loops, divided, units
+from graphc.backends.native.kernels.loops import Counter, Counters, Loops, units
 from graphc.backends.native.kernels.panels import Panel, Source
+from graphc.backends.native.kernels.tiles import Tiles, tiles_function
 
 _TILES_PER_EPILOGUE = 2
-_PREFETCH_BYTES = 128
+_MANY_ROWS = 64
 
 
 def emit_product(loops: Loops) -> None:
@@ -87,9 +88,7 @@ class _Product:
                     last = fn.minimum(first + self.group, bottom)
                     kept = fn.select(is_deep, first - top, 0)
                     sums = self.sums.offset(kept * plan.width, plan.dtype)
-                    for row, height in self._tiles(first, last):
-                        place = sums.offset((row - first) * plan.width, plan.dtype)
-                        self._keep(self._tile(panel, source, row, height), place, block != 0)
+                    self._tiles(panel, source, sums, first, last, block)
                     with fn.if_(block + 1 >= blocks):
                         self._epilogue(columns, sums, first, last)
 
@@ -128,63 +127,35 @@ class _Product:
         ranges = {plan.inside[0]: (fn.const(0), length)}
         return panel._replace(counters=panel.counters + counters, ranges=ranges)
 
-    def _tiles(self, first: Value, last: Value) -> Iterator[tuple[Value, int]]:
-        """The row and the height of whole tiles, and then of lower ones, each in its branch."""
-        fn, height = self.fn, self.plan.height
-        whole = first + divided(last - first, height) * height
-        with fn.loop(first, whole, height) as row:
-            yield row, height
-        rows, left = self.loops.extent(*self.plan.rows).constant, last - whole
-        if rows is None:
-            for bit in reversed(range((height - 1).bit_length())):
-                with fn.if_((left & 1 << bit) != 0):
-                    yield whole + (left & -(2 << bit)), 1 << bit
-        elif rest := int(rows) % height:
-            with fn.if_(left > 0):
-                yield whole, rest
+    def _form(self, panel: Panel) -> Tiles:
+        loops, plan = self.loops, self.plan
+        rows = loops.extent(*plan.rows).constant
+        axes = tuple((self.kernel.axes[n].size, plan.left[n]) for n in plan.rows)
+        return Tiles(
+            plan.dtype,
+            plan.height,
+            vectors=len(panel.masks),
+            masked=sum(mask is not None for mask in panel.masks),
+            width=plan.width,
+            depth=len(plan.inside),
+            rows=axes if len(axes) > 1 else None,
+            rest=None if rows is None or rows >= _MANY_ROWS else int(rows) % plan.height,
+            prefetches=plan.prefetches,
+        )
 
-    def _tile(self, panel: Panel, source: Source, row: Value, height: int) -> list[list[Value]]:
-        fn, loops, plan = self.fn, self.loops, self.plan
-        dtype, lanes = plan.dtype, plan.lanes
+    def _tiles(
+        self, panel: Panel, source: Source, sums: Pointer, first: Value, last: Value, block: Value
+    ) -> None:
+        loops, plan = self.loops, self.plan
         left = loops.pointer(self.kernel.factors()[0])
-        left = left.offset(loops.offset(plan.left, panel.counters), dtype)
-        if len(plan.rows) == 1:
-            left = left.offset(row * plan.left[plan.rows[0]], dtype)
-            row = fn.const(0)
-        offsets = [loops.offset(plan.left, (Counter(plan.rows, row + n),)) for n in range(height)]
-        totals = [[fn.var(fn.const(0, dtype, lanes)) for _ in panel.masks] for _ in offsets]
-        with loops.nest(plan.inside, panel.ranges, is_hot=True) as counters:
-            left, right = left.offset(loops.offset(plan.left, counters), dtype), source.start
-            for (axis,), position in counters:
-                right = right.offset(position * source.strides[axis], dtype)
-            vectors = [
-                right.offset(vector * lanes, dtype).load(dtype, lanes, mask)
-                for vector, mask in enumerate(panel.masks)
-            ]
-            if plan.prefetches:
-                left.offset(offsets[0], dtype).offset(_PREFETCH_BYTES).prefetch(locality=2)
-            for offset, line in zip(offsets, totals):
-                factor = left.offset(offset, dtype).load(dtype).splat(lanes)
-                for vector, total in zip(vectors, line):
-                    total.set(fn.fma(factor, vector, total.get()))
-        return [[total.get() for total in line] for line in totals]
-
-    def _keep(self, totals: list[list[Value]], sums: Pointer, resumes: Value) -> None:
-        """Summing each block from zero keeps the rounding errors of a long product small."""
-        fn, plan = self.fn, self.plan
-        cells = [
-            (sums.offset(row * plan.width + vector * plan.lanes, plan.dtype), total)
-            for row, line in enumerate(totals)
-            for vector, total in enumerate(line)
-        ]
-        with ExitStack() as stack:
-            if resumes.constant is None:
-                with fn.if_(resumes):
-                    for cell, total in cells:
-                        cell.store(cell.load(plan.dtype, plan.lanes) + total)
-                stack.enter_context(fn.else_())
-            for cell, total in cells:
-                cell.store(total)
+        left = left.offset(loops.offset(plan.left, panel.counters), plan.dtype)
+        depth: list[Value | int] = []
+        for axis in plan.inside:
+            length = panel.ranges[axis][1] if axis in panel.ranges else loops.extent(axis)
+            depth += [length, plan.left[axis], source.strides[axis]]
+        numbers = (first, last, plan.left[plan.rows[-1]], panel.columns, block, *depth)
+        function = tiles_function(self.fn.module, self._form(panel))
+        self.fn.call(function, left, source.start, sums, *numbers)
 
     def _epilogue(self, panel: Panel, sums: Pointer, first: Value, last: Value) -> None:
         loops, plan, terms = self.loops, self.plan, self.kernel.outer_terms()
