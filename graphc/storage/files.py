@@ -15,8 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphc.errors import FormatError
-from graphc.ir import Shape, Variable
-from graphc.ir import guard
+from graphc.ir import Shape, Variable, guard
 
 Path: TypeAlias = str | os.PathLike[str]
 
