@@ -88,8 +88,9 @@ def lifetimes(steps: Sequence[Step]) -> dict[Buffer, tuple[int, int]]:
     def visit(step: Step) -> set[Buffer]:
         nonlocal clock
         start = clock = clock + 1
-        used = set(used_by(step))
-        for buffer in used_by(step):
+        own = used_by(step)
+        used = set(own)
+        for buffer in own:
             spans[buffer] = (spans.get(buffer, (clock,))[0], clock)
         if isinstance(step, Loop | Sweep):
             used = used.union(*map(visit, step.steps))

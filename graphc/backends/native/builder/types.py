@@ -8,25 +8,26 @@ from __future__ import annotations
 import enum
 import functools
 import struct
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-DType: TypeAlias = np.dtype[Any]
+from graphc.ir.dtypes import BOOL as BOOL
+from graphc.ir.dtypes import FLOAT16 as FLOAT16
+from graphc.ir.dtypes import FLOAT32 as FLOAT32
+from graphc.ir.dtypes import FLOAT64 as FLOAT64
+from graphc.ir.dtypes import INT64 as INT64
+from graphc.ir.dtypes import UINT32 as UINT32
+from graphc.ir.dtypes import UINT64 as UINT64
+from graphc.ir.dtypes import DType as DType
+
 Number: TypeAlias = bool | int | float
 
-BOOL: DType = np.dtype(np.bool_)
 INT8: DType = np.dtype(np.int8)
 INT32: DType = np.dtype(np.int32)
-INT64: DType = np.dtype(np.int64)
 UINT8: DType = np.dtype(np.uint8)
 UINT16: DType = np.dtype(np.uint16)
-UINT32: DType = np.dtype(np.uint32)
-UINT64: DType = np.dtype(np.uint64)
-FLOAT16: DType = np.dtype(np.float16)
-FLOAT32: DType = np.dtype(np.float32)
-FLOAT64: DType = np.dtype(np.float64)
 
 
 class Opaque(enum.Enum):
