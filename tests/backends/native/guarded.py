@@ -16,7 +16,7 @@ from unittest import mock
 
 import numpy as np
 
-from graphc.backends.native import executable, target
+from graphc.backends.native import code, executable, target
 from graphc.schedule import cost, planner
 from tests import random_graphs
 
@@ -101,7 +101,7 @@ def processors():
 
 @contextlib.contextmanager
 def varied(seed):
-    """A processor, a number of threads, a side for the guards, and how soon work is shared out."""
+    """The processor, threads, guards' side, eagerness to share work, and thrift in compiling."""
     numbers = np.random.default_rng(seed)
     settings = {
         "GRAPHC_CPU": numbers.choice(["host", *processors()]),
@@ -111,6 +111,7 @@ def varied(seed):
         mock.patch.dict(os.environ, settings),
         mock.patch.object(cost, "FORK", numbers.choice([cost.FORK, 1.0])),
         guarded(at_end=numbers.random() < 0.7),
+        mock.patch.object(code, "_MANY_TERMS", numbers.choice([code._MANY_TERMS, 0], p=[0.7, 0.3])),
     ):
         yield
 
