@@ -9,6 +9,7 @@ from graphc.ir import Constant, Node, Placeholder, Variable, default_dtype
 from graphc.ops import *
 from graphc.ops.seeding import random_state, seed
 from graphc.runtime import Program, batches, compile, run, run_chunks
+from graphc.runtime.editing import placeholders, replace, variables
 from graphc.transforms.derivatives.custom_gradient import custom_gradient
 from graphc.transforms.derivatives.grad import Grad
 from graphc.transforms.derivatives.jacobian import Hessian, Jacobian, Jvp

@@ -56,7 +56,7 @@ def test_importing_graphc_loads_no_third_party_package_but_numpy():
 def test_a_run_does_not_load_formulas_or_files_but_a_notebook_finds_them():
     script = (
         "import sys, graphc; y = graphc.Exp(graphc.Placeholder(name='x', default=0.0));"
-        "graphc.run(y, backend='numpy');"
+        "graphc.run(y, backend='numpy'); graphc.variables(y);"
         "print({'graphc.show', 'graphc.storage'} & set(sys.modules));"
         "print('x' in y._repr_latex_(), graphc.formula(y))"
     )

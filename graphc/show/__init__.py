@@ -6,21 +6,9 @@ This package is internal, and may change in any release.
 from graphc.show.drawing import draw
 from graphc.show.formula import formula
 from graphc.show.latex import latex
-from graphc.show.leaves import placeholders, replace, variables
 from graphc.show.listing import listing
 from graphc.show.network import to_networkx
 from graphc.show.simplify import simplify
 from graphc.show.to_python import to_python
 
-__all__ = [
-    "draw",
-    "formula",
-    "latex",
-    "listing",
-    "placeholders",
-    "replace",
-    "simplify",
-    "to_networkx",
-    "to_python",
-    "variables",
-]
+__all__ = ["draw", "formula", "latex", "listing", "simplify", "to_networkx", "to_python"]

@@ -11,8 +11,8 @@ from typing import Any
 
 from graphc.errors import GraphError
 from graphc.ir import Constant, Node, Placeholder, Variable, topological
+from graphc.runtime.editing import nodes_in
 from graphc.runtime.text import Text
-from graphc.show.fetches import nodes_in
 from graphc.show.labels import is_gradient, type_text, value_text
 from graphc.show.names import printable
 from graphc.source import Source

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from graphc.ir import Node, topological
+from graphc.runtime.editing import nodes_in
 from graphc.runtime.text import Text
-from graphc.show.fetches import nodes_in
 from graphc.show.labels import parameters, type_text, value_text
 from graphc.show.names import printable
 

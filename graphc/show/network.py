@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from graphc.ir import topological
-from graphc.show.fetches import nodes_in
+from graphc.runtime.editing import nodes_in
 
 
 def to_networkx(fetches: Any) -> Any:

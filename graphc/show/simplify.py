@@ -8,7 +8,7 @@ from typing import Any
 
 from graphc.ir import Constant, Node, rebuild, with_inputs
 from graphc.ops.primitives import BroadcastOp, Elementwise, ReshapeOp, SliceOp, TransposeOp
-from graphc.show.fetches import Fetches, with_nodes
+from graphc.runtime.editing import Fetches, with_nodes
 from graphc.transforms.derivatives.grad import GradOp
 from graphc.transforms.forms import function, uniform
 from graphc.transforms.lower import cleanups, view_cleanups

@@ -20,12 +20,12 @@ from graphc.ops.primitives import (
     Reduce,
     ScatterOp,
 )
+from graphc.runtime.editing import placeholders
 from graphc.runtime.forms import Form, signature
 from graphc.runtime.prepared import Prepared
 from graphc.runtime.text import Text
 from graphc.show.code import Code, call, code_of, index, method, symbol
 from graphc.show.helpers import HELPERS
-from graphc.show.leaves import placeholders
 from graphc.show.lines import Line, Lines
 from graphc.show.names import distinct_names, identifier
 from graphc.show.python import PythonPrinter

@@ -1,9 +1,9 @@
-"""The leaves of a graph, and graphs with some nodes replaced."""
+"""The nodes and the leaves of any fetches, and the fetches with some nodes replaced."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from graphc.errors import BatchError, DTypeError, GraphError, ShapeError
 from graphc.ir import (
@@ -17,7 +17,21 @@ from graphc.ir import (
     rebuild,
     topological,
 )
-from graphc.show.fetches import Fetches, nodes_in, with_nodes
+from graphc.runtime.forms import Form, signature
+
+Fetches = TypeVar("Fetches")
+
+
+def nodes_in(fetches: Any) -> list[Node]:
+    """The nodes in any nesting, less the gradients that run as None."""
+    return Form(signature(fetches)).outputs
+
+
+def with_nodes(fetches: Fetches, change: Callable[[list[Node]], Sequence[Node]]) -> Fetches:
+    """The fetches in the same form, with their nodes changed. What runs as None becomes None."""
+    form = Form(signature(fetches))
+    changed: Fetches = form.rebuild(change(form.outputs))
+    return changed
 
 
 def variables(fetches: Any) -> list[Variable]:
