@@ -13,7 +13,6 @@ from contextlib import contextmanager
 
 from graphc.backends.native import pool
 from graphc.backends.native.builder import (
-    INT32,
     INT64,
     POINTER,
     Function,
@@ -151,7 +150,7 @@ def _timed(fn: Function, step: Pointer, frame: Pointer) -> Iterator[None]:
             fn.if_(~times.is_null(), likely=False),
             fn.if_(_register(frame, int(Register.THREAD)).load(INT64) == 0),
         ):
-            call(fn, "clock_gettime", fn.const(time.CLOCK_MONOTONIC, INT32), clock)
+            call(fn, "clock_gettime", getattr(time, "CLOCK_MONOTONIC", 0), clock)
             now = clock.load(INT64) * 10**9 + clock.offset(1, INT64).load(INT64)
             total = times.offset(Step.NUMBER.get(step), INT64)
             total.store(total.load(INT64) + now * sign)

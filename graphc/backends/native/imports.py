@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import time
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,13 @@ def python_object(fn: Function, name: str) -> Any:
     return fn.address(fn.module.declare(f"object.{name}", []))
 
 
+@ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.POINTER(ctypes.c_int64))  # type: ignore
+def _clock_gettime(clock: int, now: Any) -> int:
+    """For Windows, which has none. Only a profile reads the clock."""
+    now[0], now[1] = divmod(time.perf_counter_ns(), 10**9)
+    return 0
+
+
 def addresses() -> dict[str, int]:
     """Where each lies in this process."""
     read_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
@@ -48,6 +56,8 @@ def addresses() -> dict[str, int]:
     start = read_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
     table = ctypes.cast(start, ctypes.POINTER(ctypes.c_void_p))
     found = {name: int(table[place]) for name, place in _NUMPY.items()}
-    for name in _SIGNATURES.keys() - _NUMPY.keys():
+    if not hasattr(time, "clock_gettime"):
+        found["clock_gettime"] = ctypes.cast(_clock_gettime, ctypes.c_void_p).value or 0
+    for name in _SIGNATURES.keys() - found.keys():
         found[name] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
     return found | {f"object.{name}": id(value) for name, value in _OBJECTS.items()}

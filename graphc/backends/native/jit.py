@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from graphc.backends.native.llvm import binding
+from graphc.backends.native.llvm import binding, close_soon
 from graphc.backends.native.target import Target, named
 from graphc.errors import BackendError
 
@@ -42,16 +42,19 @@ class Library:
 
     def __init__(self, engine: Any, tracker: Any) -> None:
         self._engine = engine
-        self._trackers = {"": tracker}
+        # Each lookup gives a tracker, and dropping any of them unloads the whole library.
+        self._resources = [engine, tracker]
+        self._addresses: dict[str, int] = {}
         # Daemon threads may still be running the code when the interpreter exits.
-        weakref.finalize(self, _unload, engine, self._trackers).atexit = False
+        weakref.finalize(self, close_soon, self._resources).atexit = False
 
     def address(self, name: str) -> int:
         """Where a function or global that is not internal lies."""
-        with _reporting(f"find {name!r}"):
-            if name not in self._trackers:
-                self._trackers[name] = self._engine.lookup(_LIBRARY_NAME, name)
-            return int(self._trackers[name][name])
+        if name not in self._addresses:
+            with _reporting(f"find {name!r}"):
+                self._resources.append(self._engine.lookup(_LIBRARY_NAME, name))
+                self._addresses[name] = self._resources[-1][name]
+        return self._addresses[name]
 
 
 def load(objects: Iterable[bytes], symbols: Mapping[str, int] | None = None) -> Library:
@@ -62,16 +65,9 @@ def load(objects: Iterable[bytes], symbols: Mapping[str, int] | None = None) -> 
             linker.add_object_img(code)
         for name, address in (symbols or {}).items():
             linker.import_symbol(name, address)
-        # An engine frees code only when it is closed, so each library has its own.
+        # An engine keeps some of every library until it is closed, so each has its own.
         engine = llvm.create_lljit_compiler(use_jit_link=_USE_JITLINK, suppress_errors=True)
         return Library(engine, linker.link(engine, _LIBRARY_NAME))
-
-
-def _unload(engine: Any, trackers: dict[str, Any]) -> None:
-    with binding():
-        for tracker in trackers.values():
-            tracker.close()
-        engine.close()
 
 
 @contextmanager

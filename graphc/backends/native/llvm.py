@@ -6,12 +6,14 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from graphc.errors import BackendError
 
-__all__ = ["binding", "describe_host"]
+__all__ = ["binding", "close_soon", "describe_host"]
+
+_OLDEST_LLVM = 20  # That of llvmlite 0.45.
 
 # llvmlite holds a lock during each call, and a child forked meanwhile would wait for it forever.
 # Forks wait for this lock instead. It is reentrant because finalizers take it.
@@ -20,13 +22,32 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
+_unused: list[Any] = []
 
 
 @contextlib.contextmanager
 def binding() -> Iterator[Any]:
     """Gives `llvmlite.binding`, initialised, to one thread at a time."""
-    with _lock:
-        yield _import_binding()
+    try:
+        with _lock:
+            yield _import_binding()
+    finally:
+        close_soon(())
+
+
+def close_soon(resources: Iterable[Any]) -> None:
+    """Closes objects of llvmlite: now, or when the thread that has the binding is done with it.
+
+    A finalizer must not wait. It may be running inside llvmlite's lock, taken by numba, which the
+    thread with the binding is waiting for.
+    """
+    _unused.extend(resources)
+    if _unused and _lock.acquire(blocking=False):
+        try:
+            while _unused:
+                _unused.pop().close()
+        finally:
+            _lock.release()
 
 
 def describe_host() -> tuple[str, str, str]:
@@ -44,6 +65,11 @@ def _import_binding() -> Any:
         raise BackendError(
             f"The native back end needs llvmlite (pip install llvmlite): {error}"
         ) from error
+    if llvm.llvm_version_info[0] < _OLDEST_LLVM:  # Installing an old numba brings one.
+        raise BackendError(
+            "The native back end needs llvmlite 0.45 or newer: upgrade it, and numba with it, "
+            "or set GRAPHC_BACKEND=numpy"
+        )
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm

@@ -1,12 +1,14 @@
 import ctypes
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from graphc.backends.native import jit, target, workers
+from graphc.backends.native import jit, llvm, target, workers
 from graphc.backends.native.builder import INT64, Module
 from graphc.errors import BackendError
 
@@ -43,6 +45,42 @@ def test_threads_compile_and_load_at_once():
     with ThreadPoolExecutor(4) as threads:
         results = threads.map(lambda k: result(jit.load([returning(k)])), range(24))
     assert list(results) == list(range(24))
+
+
+def test_dropping_a_library_does_not_wait_for_a_compile():
+    libraries = [jit.load([returning(1)])]
+    engine = libraries[0]._engine
+    with ThreadPoolExecutor(1) as other, llvm.binding():
+        other.submit(libraries.clear).result(timeout=60)
+        assert not engine.closed
+    assert engine.closed
+
+
+def test_an_old_llvmlite_is_named(monkeypatch):
+    monkeypatch.setattr("llvmlite.binding.llvm_version_info", (15, 0, 7))
+    with pytest.raises(BackendError, match=r"llvmlite 0\.45 or newer"):
+        llvm._import_binding.__wrapped__()
+
+
+LIKE_WINDOWS = """
+import time
+import numpy as np
+from graphc import graph
+from graphc.backends.native import jit, pool
+
+del time.clock_gettime, time.CLOCK_MONOTONIC
+jit._USE_JITLINK, jit._ADDRESSING, pool._HAS_PTHREADS = False, {}, False
+x = graph.Placeholder((3,), batched=True)
+program = graph.compile(graph.BatchSum(graph.Exp(x)), [x], backend="native")
+assert program(np.zeros((999, 3))).tolist() == [999] * 3
+assert "exp" in str(program.profile(np.zeros((999, 3)))).lower()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="imitates Windows")
+def test_programs_run_without_jitlink_pthreads_and_the_clock_of_posix():
+    environment = os.environ | {"GRAPHC_CACHE_DIR": ""}
+    subprocess.run([sys.executable, "-c", LIKE_WINDOWS], env=environment, check=True)
 
 
 def test_faults_are_backend_errors():
