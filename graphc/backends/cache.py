@@ -38,7 +38,10 @@ def directory() -> Path | None:
     if chosen is None:
         import platformdirs
 
-        return Path(platformdirs.user_cache_dir("graphc", appauthor=False))
+        # For a user without a home, newer releases raise, and older ones give "~/.cache".
+        with contextlib.suppress(RuntimeError):
+            folder = Path(platformdirs.user_cache_dir("graphc", appauthor=False))
+            return folder if folder.is_absolute() else None
     return Path(os.path.expanduser(chosen)) if chosen else None
 
 

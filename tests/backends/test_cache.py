@@ -150,3 +150,11 @@ def test_the_size_is_bounded_and_entries_in_use_stay(root, monkeypatch):
     cache.put("huge", bytes(60_000))
     assert sum(path.stat().st_size for path in files(root)) <= 50_000
     assert [k for k in range(20) if cache.get(str(k))] == [0, 16, 17, 18, 19]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs the password database")
+def test_a_user_without_a_home_has_no_cache(monkeypatch):
+    for name in ("GRAPHC_CACHE_DIR", "HOME", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    assert cache.directory() is None
