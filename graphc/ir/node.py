@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 from graphc.errors import BatchError, GraphError, ShapeError
 from graphc.ir.dtypes import DType
+from graphc.ir.fields import Size
 from graphc.ir.types import MAX_RANK, Batch, Shape, Type, describe_batch
 from graphc.source import Source, caller
 
@@ -143,7 +144,7 @@ class Node(Operators):
 class Op:
     """An operation: a hashable value, usually a frozen dataclass of its parameters.
 
-    A composite defines `decompose`. A primitive defines `evaluate`, `vjp` and `vectorize`.
+    A composite defines `decompose`. A primitive defines `infer`, `evaluate`, `vjp` and `vectorize`.
     """
 
     elementwise: ClassVar[bool] = False
@@ -163,7 +164,9 @@ class Op:
 
     def infer(self, *inputs: Any) -> Type:
         """The type of the result, from the input nodes. Raises if they do not fit."""
-        raise NotImplementedError
+        if (simpler := self.decompose(*inputs)) is None:
+            raise NotImplementedError
+        return simpler.type
 
     def decompose(self, *inputs: Any) -> Node | None:
         """The same value from simpler operations, or None for a primitive."""
@@ -194,7 +197,7 @@ class Op:
 class Output(Op):
     """One result of a node that has several. Its arrays and gradients are tuples."""
 
-    index: int
+    index: Size
 
     def infer(self, x: Node) -> Type:
         return x.type.parts[self.index]

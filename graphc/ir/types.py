@@ -9,8 +9,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from graphc.errors import BatchError, ShapeError
 from graphc.ir.dtypes import BOOL, DType
+from graphc.ir.fields import Size
 
-Shape: TypeAlias = tuple[int, ...]
+Shape: TypeAlias = tuple[Size, ...]
 Batch: TypeAlias = Literal[True] | str
 """True is the default batch; a string names another."""
 

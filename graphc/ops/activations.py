@@ -11,6 +11,7 @@ import numpy as np
 
 from graphc.ir import Array, DType, Node, NodeLike, Op, Type, as_node
 from graphc.ir.dtypes import FLOAT64
+from graphc.ir.fields import SortedAxes
 from graphc.ops.arithmetic import Clip, Maximum
 from graphc.ops.axes import Axes, as_axes, shifted
 from graphc.ops.elementwise import apply, cast, define, floating, like, widened
@@ -85,7 +86,7 @@ class _Exponentials:
 class Normalization(Op):
     """Scores along `axes` as a distribution."""
 
-    axes: tuple[int, ...]
+    axes: SortedAxes
 
     def infer(self, x: Node) -> Type:
         return Type(x.shape, _exp_typing(x)[-1], x.batch)

@@ -9,6 +9,7 @@ from typing import Any
 from graphc.errors import BatchError, ShapeError
 from graphc.ir import Array, Batch, Node, NodeLike, Op, Output, Type, as_batch, as_node, label
 from graphc.ir.dtypes import INT64
+from graphc.ir.fields import Size
 from graphc.ops.axes import whole
 from graphc.ops.scan import loop_steps
 from graphc.ops.views import BroadcastOp, transpose
@@ -69,7 +70,7 @@ class BatchBroadcastOp(OfBatch):
 class BatchToAxisOp(Op):
     """The batch as a first axis."""
 
-    size: int
+    size: Size
 
     def infer(self, x: Node) -> Type:
         batch_of(x, self.name)

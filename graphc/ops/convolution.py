@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from graphc.errors import ShapeError
 from graphc.ir import Node, NodeLike, Op, Shape, Type, as_node, joint_batch, label, promote
+from graphc.ir.fields import Positive, Size
 from graphc.ops.axes import whole
 from graphc.ops.elementwise import cast
 from graphc.ops.products import Labels, contract
@@ -28,7 +29,7 @@ class Convolving(Op):
     """One of image, filters and result, from the other two."""
 
     windows: Windows
-    groups: int
+    groups: Positive
 
     @property
     def group(self) -> Labels:
@@ -62,7 +63,9 @@ class Convolving(Op):
 
     def input_grad(self, grad: Node, filters: Node, shape: Shape) -> Node:
         """The gradient of an image of `shape`."""
-        return ConvolutionInputGradOp(self.windows, self.groups, shape[:2])(grad, filters)
+        return ConvolutionInputGradOp(self.windows, self.groups, (shape[0], shape[1]))(
+            grad, filters
+        )
 
     def filter_grad(self, x: Node, grad: Node) -> Node:
         """The gradient of the filters."""
@@ -157,7 +160,7 @@ class _Residues(NamedTuple):
 class ConvolutionInputGradOp(Convolving):
     """The gradient of an image of height and width `lengths`, from the result's and the filters."""
 
-    lengths: tuple[int, ...]
+    lengths: tuple[Size, Size]
 
     def infer(self, grad: Node, filters: Node) -> Type:
         shape = (*self.lengths, math.prod(filters.shape[2:3]) * self.groups)

@@ -21,6 +21,7 @@ from graphc.ir import (
     default_float,
 )
 from graphc.ir.dtypes import INT64, UINT64
+from graphc.ir.fields import Size
 from graphc.ops.batch import BatchBroadcastOp
 from graphc.ops.elementwise import cast
 from graphc.ops.reshape import reshape
@@ -33,7 +34,7 @@ __all__ = ["Full", "OnesLike", "ZerosLike"]
 class Iota(Op):
     """0, 1, ..., `size - 1`."""
 
-    size: int
+    size: Size
 
     def infer(self) -> Type:
         return Type((self.size,), INT64)

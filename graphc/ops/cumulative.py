@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphc.ir import Computation, Constant, Node, NodeLike, Op, Output, Type, as_node
+from graphc.ir.fields import Axis
 from graphc.ops.axes import as_axis
 from graphc.ops.batch import batched_like
 from graphc.ops.elementwise import apply, cast, widened
@@ -23,7 +24,7 @@ __all__ = ["CumSum"]
 class CumSumOp(Op):
     """Running sums along an axis. Its adjoint runs the other way."""
 
-    axis: int
+    axis: Axis
     reverse: bool = False
 
     def infer(self, x: Node) -> Type:

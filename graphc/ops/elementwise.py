@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -28,6 +28,8 @@ class Function(NamedTuple):
     evaluate: Callable[..., Array]
     derivatives: tuple[Derivative | None, ...]
     decompose: Callable[..., Node | None] | None
+    parameters: Mapping[str, object]
+    """The name and the annotation of each of the op's `params`."""
 
 
 TABLE: dict[str, Function] = {}
@@ -40,6 +42,7 @@ def define(
     typing: Typing | None = None,
     evaluate: Callable[..., Array] | None = None,
     decompose: Callable[..., Node | None] | None = None,
+    **parameters: object,
 ) -> None:
     """Adds a row. Types and values are those of NumPy's ufunc `function`, unless given."""
     TABLE[function] = Function(
@@ -48,6 +51,7 @@ def define(
         evaluate or (lambda xp, *arrays: getattr(xp, function)(*arrays)),
         derivatives,
         decompose,
+        parameters,
     )
 
 
@@ -191,4 +195,5 @@ define(
     _cast_derivative,
     typing=lambda x, dtype: (x.dtype, dtype),
     evaluate=lambda xp, x, dtype: x.astype(dtype),
+    dtype=DType,
 )

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphc.errors import ShapeError
 from graphc.ir import Array, Node, NodeLike, as_node
+from graphc.ir.fields import Size
 from graphc.ops.axes import whole
 from graphc.ops.elementwise import Derivative, Elementwise, apply, define, like
 from graphc.ops.logic import Where
@@ -61,11 +62,13 @@ def _erfc(xp: Any, x: Array) -> Array:
     return np.vectorize(math.erfc, otypes=[float])(x) if xp is np else _special(xp).erfc(x)
 
 
-def _define_special(function: str, name: str, derivative: Derivative, value: Any) -> None:
+def _define_special(
+    function: str, name: str, derivative: Derivative, value: Any, **parameters: Any
+) -> None:
     def evaluate(xp: Any, x: Array, *params: int) -> Array:
         return value(xp, x.astype(np.float64), *params)
 
-    define(function, name, derivative, typing=like(np.exp), evaluate=evaluate)
+    define(function, name, derivative, typing=like(np.exp), evaluate=evaluate, **parameters)
 
 
 define("exp", "Exp", lambda g, y, x: g * y)
@@ -106,6 +109,7 @@ _define_special(
     "Polygamma",
     lambda g, y, x, n: g * Polygamma(n + 1, x),
     lambda xp, x, n: _special(xp).polygamma(n, x),
+    order=Size,
 )
 
 

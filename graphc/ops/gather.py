@@ -23,6 +23,7 @@ from graphc.ir import (
     promote,
 )
 from graphc.ir.dtypes import INT64
+from graphc.ir.fields import Axis, Size
 from graphc.ops.axes import as_axis, broadcast, replaced, whole
 from graphc.ops.creation import Iota
 from graphc.ops.elementwise import cast
@@ -37,7 +38,7 @@ __all__ = ["Gather", "OneHot", "ScatterAdd", "TakeAlongAxis"]
 class Lookup(Op):
     """An operation on `x` at indices, which are its second input, along `axis`."""
 
-    axis: int
+    axis: Axis
 
     def differentiable(self, node: Node) -> Sequence[int]:
         return [position for position in range(len(node.inputs)) if position != 1]
@@ -102,7 +103,7 @@ class ScatterAddOp(Lookup):
 class OneHotOp(Op):
     """Rows of the identity matrix."""
 
-    depth: int
+    depth: Size
     dtype: DType
 
     def infer(self, indices: Node) -> Type:

@@ -11,6 +11,7 @@ import numpy as np
 from graphc.errors import BatchError, BoundsError, DTypeError, ShapeError
 from graphc.ir import Array, Node, Op, Shape, Type, joint_batch, label
 from graphc.ir.dtypes import INT64
+from graphc.ir.fields import Axis, Size
 from graphc.ops.axes import broadcast, listed, replaced
 from graphc.ops.batch import batched_like
 from graphc.ops.views import all_mapped, broadcast_to
@@ -20,7 +21,7 @@ from graphc.ops.views import all_mapped, broadcast_to
 class CheckIndex(Op):
     """Any integers as int64 in `[0, size)`. Negative ones count from the end if it `wraps`."""
 
-    size: int
+    size: Size
     wraps: bool = True
 
     @property
@@ -60,7 +61,7 @@ class CheckIndex(Op):
 class GatherOp(Op):
     """`np.take_along_axis` with checked indices. The other axes broadcast either way."""
 
-    axis: int
+    axis: Axis
 
     def infer(self, x: Node, indices: Node) -> Type:
         return Type(gathered_shape(self, x, indices, self.axis), x.dtype, joint_batch(x, indices))
@@ -83,8 +84,8 @@ class GatherOp(Op):
 class ScatterOp(Op):
     """Gather's adjoint: zeros with `size` along `axis`, to which values are added at indices."""
 
-    axis: int
-    size: int
+    axis: Axis
+    size: Size
     over_batch: bool = False
 
     def infer(self, indices: Node, values: Node) -> Type:

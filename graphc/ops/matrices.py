@@ -8,6 +8,7 @@ from typing import Any
 
 from graphc.errors import ShapeError
 from graphc.ir import Array, Constant, Node, NodeLike, Op, Type, as_node, label
+from graphc.ir.fields import Axis
 from graphc.ops.axes import as_axes, whole
 from graphc.ops.creation import positions
 from graphc.ops.logic import Where
@@ -23,8 +24,8 @@ class DiagonalOp(View):
     """Drops two axes, and appends their diagonal, which lies `offset` above the main one."""
 
     offset: int
-    axis1: int
-    axis2: int
+    axis1: Axis
+    axis2: Axis
 
     def _others(self, x: Node) -> list[int]:
         return [axis for axis in range(x.ndim) if axis not in (self.axis1, self.axis2)]

@@ -101,7 +101,7 @@ def _covering(windows: Windows, x: Node) -> Windows:
         more = (size - padded) % windows.steps[axis]
         starts_inside = padded + more - size < before + x.shape[axis]
         padding.append((before, after + more * starts_inside))
-    return replace(windows, padding=tuple(padding))
+    return replace(windows, padding=(padding[0], padding[1]))
 
 
 def MaxPooling2d(

@@ -11,6 +11,7 @@ import numpy as np
 
 from graphc.errors import BatchError, DTypeError, ShapeError
 from graphc.ir import Array, Node, NodeLike, Op, Type, as_node, joint_batch, label, promote
+from graphc.ir.fields import Size
 from graphc.ops.axes import broadcast, listed
 from graphc.ops.batch import batched_like
 from graphc.ops.elementwise import cast
@@ -20,7 +21,7 @@ from graphc.ops.views import broadcast_to
 
 __all__ = ["Matmul", "Outer"]
 
-Labels: TypeAlias = tuple[int, ...]
+Labels: TypeAlias = tuple[Size, ...]
 
 
 @dataclass(frozen=True)

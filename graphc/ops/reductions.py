@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
 
 from graphc.errors import BatchError, ShapeError
 from graphc.ir import Array, DType, Node, NodeLike, Op, Shape, Type, as_node, label
 from graphc.ir.dtypes import BOOL, FLOAT64, INT64, UINT64
+from graphc.ir.fields import SortedAxes
 from graphc.ops import cofactors
 from graphc.ops.axes import Axes, as_axes, shifted
 from graphc.ops.batch import BatchSize, batch_of, batched_like
@@ -39,8 +40,8 @@ __all__ = [
 class Reduce(Op):
     """The primitive: the sum, prod, max or min over sorted axes, in the input's dtype."""
 
-    kind: str
-    axes: tuple[int, ...]
+    kind: Literal["sum", "prod", "max", "min"]
+    axes: SortedAxes
     over_batch: bool = False
 
     @property
@@ -85,7 +86,7 @@ class Reduce(Op):
 class Reduction(Op):
     """A reduction as users write it: with NumPy's result dtype, and with `keepdims`."""
 
-    axes: tuple[int, ...]
+    axes: SortedAxes
     over_batch: bool | None = False
     """None: only because the input is not batched. A loop's carry may yet become so."""
     keepdims: bool = False
@@ -141,7 +142,7 @@ class Reduction(Op):
         """The value, with or without the reduced axes, and in any dtype that holds it."""
         return self.fold(self.kind, cast(x, self.dtype(x)))
 
-    def fold(self, kind: str, x: Node) -> Node:
+    def fold(self, kind: Any, x: Node) -> Node:
         """The primitive over this op's axes."""
         over_batch = bool(self.over_batch)
         return Reduce(kind, self.axes, over_batch)(x) if self.axes or over_batch else x

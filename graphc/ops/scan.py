@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from graphc.errors import GraphError
 from graphc.ir import Computation, Leaf, Node, Op, Placeholder, Type, label
+from graphc.ir.fields import Size
 
 T = TypeVar("T")
 
@@ -26,9 +27,9 @@ class ScanOp(Op):
     """
 
     body: Computation
-    carries: int
-    sequences: int
-    length: int
+    carries: Size
+    sequences: Size
+    length: Size
     reverse: bool
 
     @property

@@ -9,10 +9,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from graphc.errors import GraphError
+from graphc.ir.fields import Bits
 
 __all__ = ["random_state", "seed"]
 
-Key: TypeAlias = tuple[int, int]
+Key: TypeAlias = tuple[Bits, Bits]
 """The stream that a node was built in, and its place there."""
 
 _WORD = 2**64

@@ -24,6 +24,7 @@ from graphc.ir import (
     label,
     promote,
 )
+from graphc.ir.fields import Axis
 from graphc.ops.axes import Axes, as_axes, as_axis, listed, replaced, whole, wholes
 from graphc.ops.creation import Full
 from graphc.ops.elementwise import cast, holds, number
@@ -61,7 +62,7 @@ __all__ = [
 class ConcatenateOp(Op):
     """Joins inputs of one dtype along an axis."""
 
-    axis: int
+    axis: Axis
 
     def infer(self, first: Node, *rest: Node) -> Type:
         for x in rest:

@@ -8,6 +8,7 @@ from typing import Any
 
 from graphc.errors import ShapeError
 from graphc.ir import Array, Node, Op, Shape, Type, label
+from graphc.ir.fields import DistinctAxes, Positive
 from graphc.ops.axes import shifted
 from graphc.ops.matrices import DiagonalOp
 from graphc.ops.reductions import ReduceSumOp
@@ -19,10 +20,10 @@ from graphc.ops.views import Coordinate, View, affine, dilate, flip, pad, place,
 class WindowOp(View):
     """Each of `axes` becomes the windows' positions; the axes within a window are appended."""
 
-    axes: tuple[int, ...]
-    sizes: tuple[int, ...]
-    steps: tuple[int, ...]
-    dilations: tuple[int, ...]
+    axes: DistinctAxes
+    sizes: tuple[Positive, ...]
+    steps: tuple[Positive, ...]
+    dilations: tuple[Positive, ...]
 
     @property
     def spans(self) -> tuple[int, ...]:
@@ -68,7 +69,7 @@ class OverlapAddOp(Op):
     """Adds each window back where it came from. The windowed axes had `lengths`."""
 
     window: WindowOp
-    lengths: tuple[int, ...]
+    lengths: Shape
 
     def _shape(self, x: Node) -> Shape:
         lengths = dict(zip(self.window.axes, self.lengths))

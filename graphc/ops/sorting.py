@@ -8,6 +8,7 @@ from typing import Any
 
 from graphc.ir import Array, Node, NodeLike, Type, as_node
 from graphc.ir.dtypes import INT64
+from graphc.ir.fields import Axis
 from graphc.ops.axes import as_axis
 from graphc.ops.host import HostOp
 from graphc.ops.lookup import ScatterOp
@@ -18,7 +19,7 @@ __all__ = ["ArgSort", "Sort"]
 
 @dataclass(frozen=True)
 class Sorting(HostOp):
-    axis: int
+    axis: Axis
 
     def vectorize(self, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> Node:
         return replace(self, axis=self.axis + 1)(*inputs)

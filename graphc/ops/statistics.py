@@ -7,11 +7,12 @@ import numbers
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from graphc.errors import DTypeError
 from graphc.ir import DType, Node, NodeLike, as_node, label
 from graphc.ir.dtypes import INT64
+from graphc.ir.fields import Finite
 from graphc.ops.arithmetic import Maximum, Sign
 from graphc.ops.axes import Axes
 from graphc.ops.creation import Iota
@@ -75,7 +76,7 @@ class StdOp(VarianceOp):
 class NormOp(Statistic):
     """The p-norm, for a finite `p` other than 0."""
 
-    p: float = 2
+    p: Finite = 2
 
     def reduce(self, x: Node) -> Node:
         x = widened(floating(x))
@@ -100,6 +101,8 @@ def _per_length(grad: Node, length: Node) -> Node:
 
 class ArgExtreme(Extreme):
     """The first position of an extreme, counted through the reduced axes in row-major order."""
+
+    over_batch: Literal[False]
 
     def dtype(self, x: Node) -> DType:
         return INT64

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from graphc.errors import ShapeError
 from graphc.ir import Array, Node, Op, Shape, Type, label
+from graphc.ir.fields import DistinctAxes, Size
 from graphc.ops.axes import broadcast, replaced, shifted
 from graphc.ops.reshape import reshape
 
@@ -32,7 +33,7 @@ def affine(rank: int, coefficients: Mapping[int, int], offset: int = 0) -> Coord
 class TransposeOp(View):
     """Reorders the example's axes. Its adjoint is the inverse order."""
 
-    axes: tuple[int, ...]
+    axes: DistinctAxes
 
     def infer(self, x: Node) -> Type:
         if sorted(self.axes) != list(range(x.ndim)):
@@ -92,7 +93,7 @@ class BroadcastOp(View):
 class SliceOp(View):
     """Along each axis, `shape` elements from `starts` on, `steps` apart."""
 
-    starts: tuple[int, ...]
+    starts: tuple[Size, ...]
     steps: tuple[int, ...]
     shape: Shape
 
@@ -111,11 +112,9 @@ class SliceOp(View):
         return [range(start, start + step * count, step) for start, step, count in axes]
 
     def infer(self, x: Node) -> Type:
-        if len(self.shape) != x.ndim or not all(
-            0 <= taken[0] < size and 0 <= taken[-1] < size
-            for taken, size in zip(self.ranges, x.shape)
-            if taken
-        ):
+        ranks = {x.ndim, len(self.starts), len(self.steps), len(self.shape)}
+        ends = [(r[end], size) for r, size in zip(self.ranges, x.shape) if r for end in (0, -1)]
+        if len(ranks) > 1 or not all(0 <= end < size for end, size in ends):
             raise ShapeError(f"Slice cannot take {self.ranges} of {label(x)}")
         return x.type.with_shape(self.shape)
 
@@ -144,8 +143,8 @@ class SliceOp(View):
 class PadOp(View):
     """Adds cells before and after each axis. Coordinates outside the input read `value`."""
 
-    widths: tuple[tuple[int, int], ...]
-    value: bool | int | float = 0
+    widths: tuple[tuple[Size, Size], ...]
+    value: float = 0
 
     # The two zeros differ, and NaN equals itself.
     def __eq__(self, other: object) -> bool:

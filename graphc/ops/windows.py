@@ -8,6 +8,7 @@ from typing import Any, Self, TypeAlias
 
 from graphc.errors import ShapeError
 from graphc.ir import Node, Op, Shape, Type, label
+from graphc.ir.fields import Positive, Size
 from graphc.ops.axes import wholes
 from graphc.ops.sliding import OverlapAddOp, WindowOp
 from graphc.ops.views import pad, select
@@ -17,6 +18,9 @@ Pair: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = str | int | Sequence[Pair]
 """"VALID", "SAME", a number, or for each axis a number or a pair (before, after)."""
 
+Border: TypeAlias = tuple[tuple[Size, Size], tuple[Size, Size]]
+"""The cells before and after each axis of an image."""
+
 IMAGE_AXES = (0, 1)
 
 
@@ -24,10 +28,10 @@ IMAGE_AXES = (0, 1)
 class Windows(Op):
     """The windows of a padded image: `(height, width, ...)` to `(y, x, ..., row, column)`."""
 
-    sizes: tuple[int, ...]
-    steps: tuple[int, ...]
-    dilations: tuple[int, ...]
-    padding: tuple[tuple[int, int], ...]
+    sizes: tuple[Positive, Positive]
+    steps: tuple[Positive, Positive]
+    dilations: tuple[Positive, Positive]
+    padding: Border
 
     @classmethod
     def on(
@@ -40,21 +44,18 @@ class Windows(Op):
         windows = cls(sizes, steps, dilations, ((0, 0), (0, 0)))
         return replace(windows, padding=windows._widths(x, padding, f"The padding of {who}"))
 
-    def _widths(self, x: Node, padding: Any, what: str) -> tuple[tuple[int, int], ...]:
+    def _widths(self, x: Node, padding: Any, what: str) -> Border:
         if not isinstance(padding, str):
-            each = (
-                padding
-                if getattr(padding, "ndim", isinstance(padding, Sequence))
-                else [padding] * 2
-            )
+            per_axis = getattr(padding, "ndim", isinstance(padding, Sequence))
+            each = padding if per_axis else [padding] * 2
             if len(each) == 2:
-                return tuple(_pair(widths, what, 0) for widths in each)
+                return _pair(each[0], what, 0), _pair(each[1], what, 0)
         elif padding == "VALID":
             return self.padding
         elif padding == "SAME":
             axes = zip(x.shape, self.steps, self.view.spans)
-            totals = [max(span - 1 - (size - 1) % step, 0) for size, step, span in axes]
-            return tuple((total // 2, total - total // 2) for total in totals)
+            rows, columns = (max(span - 1 - (size - 1) % step, 0) for size, step, span in axes)
+            return (rows // 2, rows - rows // 2), (columns // 2, columns - columns // 2)
         raise ShapeError(
             f'{what} must be "VALID", "SAME", a number, or a pair for each of two axes, '
             f"not {padding!r:.60}"
