@@ -4,7 +4,6 @@ import importlib as _importlib
 import typing as _typing
 
 from graphc import graph as graph
-from graphc.graph import __all__ as __all__
 
 __version__ = "0.1.0"
 
@@ -16,6 +15,7 @@ if _typing.TYPE_CHECKING:
     from graphc import optim as optim
     from graphc.graph import *
 else:
+    __all__ = graph.__all__
     _CLIENTS = ("dask", "gradcheck", "nn", "onnx", "optim")
 
     def __getattr__(name: str) -> object:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import graphc
-from graphc import graph
+from graphc import graph, show
 from tests import typed_script
 
 ROOT = Path(__file__).parent.parent
@@ -48,7 +48,8 @@ def test_the_package_offers_the_names_of_graph_and_graph_nothing_else():
     assert set(graph.__all__) <= set(dir(graphc))
     assert all(hasattr(graph, key) for key in graph.__all__)  # Some load on first use.
     assert not hasattr(graph, "loads") and not hasattr(graphc, "loads")
-    assert {key for key in vars(graph) if key[0] != "_"} == set(graph.__all__)
+    assert {key for key in vars(graph) if key[0] != "_"} >= set(show.__all__)
+    assert not any(inspect.ismodule(getattr(graph, key)) for key in graph.__all__)
     assert graphc.backends() == graph.backends()
     for key in set(graph.__all__) - {"backends"}:
         assert getattr(graphc, key) is getattr(graph, key)

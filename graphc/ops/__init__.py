@@ -5,7 +5,7 @@ This package is internal, and may change in any release.
 
 from typing import TYPE_CHECKING
 
-from graphc.ops import operators as operators
+from graphc.ops import operators as _operators  # noqa: F401 (it binds them on Node)
 from graphc.ops.activations import *
 from graphc.ops.arithmetic import *
 from graphc.ops.batch import *

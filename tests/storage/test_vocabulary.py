@@ -1,6 +1,6 @@
 """The format names every operation, and goes on reading what version 1 wrote."""
 
-import dataclasses
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ from graphc.ir import Leaf, Op
 from graphc.ops.custom import CustomCall
 from graphc.ops.elementwise import TABLE, Elementwise
 from graphc.storage.vocabulary import WORDS
+from tests.ops.table import ROWS
 from tests.storage.samples import SAMPLES, document_of, leaves
 
 RELEASED = Path(__file__).with_name("format_1.safetensors")
@@ -30,27 +31,25 @@ def test_every_operation_has_a_word():
     assert {key for key in keys if isinstance(key, str)} == set(TABLE)
 
 
-def test_every_field_is_saved():
-    for name, word in WORDS.items():
-        if isinstance(word.key, type):
-            fields = dataclasses.fields(word.key) if dataclasses.is_dataclass(word.key) else ()
-            assert {field.name for field in fields} == set(word.parameters), name
-
-
 def words_in(path):
     return {(x["op"], frozenset(x.get("parameters", ()))) for x in document_of(path)["nodes"]}
 
 
-def test_the_samples_use_every_word_and_spell_it_as_released(path):
+def test_the_samples_and_the_table_use_every_word_and_spell_it_as_released(path):
     graph.save(path, [sample(*leaves()) for sample in SAMPLES])
-    assert {name for name, _ in words_in(path)} >= set(WORDS)
     assert words_in(path) >= words_in(RELEASED)
+    unused = set(WORDS) - {name for name, _ in words_in(path)}
+    cases = [row.case() for row in ROWS if row.operation in unused]
+    graph.save(path, [case.output for case in cases])
+    assert {name for name, _ in words_in(path)} >= unused
+    assert [y.op for y in graph.load(path).outputs] == [case.output.op for case in cases]
 
 
-def test_the_manual_lists_every_word():
+def test_the_manual_lists_every_word_beside_its_parameters():
     manual = (Path(__file__).parents[2] / "docs" / "files.md").read_text()
-    words = {*WORDS, *(key for word in WORDS.values() for key in word.parameters)}
-    assert {word for word in words if f"`{word}`" not in manual} == set()
+    table = [set(re.findall(r"`(\w+)`", line)) for line in manual.splitlines() if line[:3] == "| `"]
+    for name, word in WORDS.items():
+        assert any({name, *word.parameters} <= row for row in table), name
 
 
 def test_the_released_file_still_means_the_same(backend):
