@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from numbers import Real
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from graphc import graph
 from graphc.errors import BatchError, DTypeError, GraphError, ShapeError
@@ -93,7 +94,7 @@ def setting(name: str, value: float, below: float = math.inf) -> float:
     return float(value)
 
 
-def cast(x: Node, dtype: DType) -> Node:
+def cast(x: Node, dtype: DTypeLike) -> Node:
     """`x` in `dtype`, without a needless Cast."""
     return x if x.dtype == dtype else graph.Cast(x, dtype)
 

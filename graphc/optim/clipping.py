@@ -11,8 +11,6 @@ import numpy as np
 from graphc import graph
 from graphc.errors import GraphError
 from graphc.ir import Node, as_node
-from graphc.ir.dtypes import FLOAT64
-from graphc.ops.elementwise import floating, widened
 from graphc.optim.base import cast, is_unconnected, setting
 
 _Key = TypeVar("_Key")
@@ -27,7 +25,7 @@ def clip_by_norm(gradients: Iterable[Node], max_norm: float | Node) -> list[Node
 def clip_by_norm(gradients: Any, max_norm: float | Node) -> Any:
     """Scales a node, or a list or dict of them, down to a joint norm of at most `max_norm`.
 
-    Batched gradients are clipped example by example, and in float32 up to a norm of 1e19.
+    Batched gradients are clipped example by example.
     """
     if isinstance(gradients, Node | np.ndarray):
         return clip_by_norm([as_node(gradients)], max_norm)[0]
@@ -49,17 +47,12 @@ def clip_by_norm(gradients: Any, max_norm: float | Node) -> Any:
 
 
 def _sum_of_squares(grad: Node) -> Node:
-    """An exploding float32 gradient overflows when it is squared, but not in float64.
-
-    Gradients per example are not widened so far: they are mostly outer products that are never
-    built, and a cast would force that.
-    """
-    wide = widened(floating(grad)) if grad.batched else cast(grad, FLOAT64)
-    return graph.ReduceSum(graph.Square(wide), None, False)
+    """An exploding float32 gradient overflows when it is squared, but not in float64."""
+    return graph.ReduceSum(graph.Square(cast(grad, np.float64)), None, False)
 
 
 def _scaled(grad: Node, scale: Node) -> Node:
     """The scale itself may be too small for float16."""
-    real = floating(grad)
-    wide = widened(real)
-    return cast(wide * cast(scale, wide.dtype), real.dtype)
+    dtype = grad.dtype if grad.dtype.kind == "f" else np.float64
+    wide = np.promote_types(dtype, np.float32)
+    return cast(cast(grad, wide) * cast(scale, wide), dtype)

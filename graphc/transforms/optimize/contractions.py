@@ -69,6 +69,10 @@ def _path(node: Node, readers: Readers, depth: int = 0) -> list[Node]:
         return [node]
     if depth == _MOST_DEPTH:
         return []
+    if name == "cast" and node.inputs[0].dtype == "float32" and node.dtype == "float64":
+        # Wide arithmetic is slower, and pays only where it spares an outer product.
+        below = _path(node.inputs[0], readers, depth)
+        return [node, *below] if any(map(_inflates, below)) else []
     if name in ("add", "subtract"):
         return _path_through_sum(node, readers, depth)
     if name in ("multiply", "square", "negative") or isinstance(op, TransposeOp | ReshapeOp):

@@ -155,6 +155,7 @@ class Order:
         if group not in self._halves:
             node, labels = self._term.factors[group.bit_length() - 1]
             node = reshape(node, (self._sizes[label] for label in labels))
+            node = cast(node, self._term.type.dtype)
             return _summed(Factor(widened(node), labels), kept)
 
         left, right = map(self._product, self._halves[group])

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from graphc.ir import Batch, Node, Type
 from graphc.ops.axes import with_rank
-from graphc.ops.elementwise import apply
+from graphc.ops.elementwise import apply, cast
 from graphc.ops.primitives import Contract, Reduce, ReshapeOp, TransposeOp
 from graphc.transforms.forms import filled, function, regrouping
 
@@ -52,8 +52,9 @@ class Term:
     def open(self, node: Node) -> list[Term] | None:
         """Terms that add up to this one, and read the inputs of `node` in its place.
 
-        The node is a sum, a product, a contraction, or a view that keeps every element. None means
-        that the labels cannot express the result, or that it would be less accurate.
+        The node is a sum, a product, a contraction, a widening cast, or a view that keeps every
+        element. None means that the labels cannot express the result, or that it would be less
+        accurate.
         """
         adds = function(node) in ("add", "subtract")
         # The square of a sum, multiplied out, cancels: it can even turn negative.
@@ -68,7 +69,7 @@ class Term:
         for position in reversed(range(len(term.factors))):
             if term.factors[position].node is not node:
                 continue
-            if isinstance(node.op, ReshapeOp):
+            if isinstance(node.op, ReshapeOp) or function(node) == "cast":
                 term.factors[position] = Factor(node.inputs[0], term.factors[position].labels)
                 continue
             axes = term._axes(position)
@@ -135,7 +136,7 @@ class Term:
         elif function(node) == "negative":
             operands.append(self._number(-1))
         elif function(node) == "divide":
-            operands[1] = apply("divide", self._number(1), operands[1])
+            operands[1] = apply("divide", self._number(1), cast(operands[1], self.type.dtype))
         return [_broadcasting(operand, axes) for operand in operands]
 
     def _distributed(self, position: int, axes: list[Labels]) -> list[Term]:
