@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-# NumPy's frames lie between the user's and ours when it dispatches a function to a node.
-_LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (__file__, np.__file__))
+# NumPy's and SciPy's frames lie between the user's and ours when their functions get a node.
+_NUMPY = os.path.dirname(np.__file__)
+_SCIPY = os.path.join(os.path.dirname(_NUMPY), "scipy")
+_LIBRARIES = tuple(folder + os.sep for folder in (os.path.dirname(__file__), _NUMPY, _SCIPY))
 
 
 class Source(NamedTuple):

@@ -6,6 +6,7 @@ import weakref
 import numpy as np
 import pytest
 import scipy.sparse
+import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 from graphc import graph
@@ -145,3 +146,9 @@ def test_a_filter_that_skips_missing_observations_has_a_hessian(backend, update)
     steps = 1e-4 * np.eye(2)
     expected = [[curvature(a, b) for b in steps] for a in steps]
     assert_allclose(graph.run(graph.Hessian(last, t), {ys: data}), expected, atol=1e-4)
+
+
+def test_an_error_inside_scipy_names_the_users_line():
+    with pytest.raises(graph.DTypeError) as caught:
+        scipy.special.polygamma(1, graph.Placeholder())
+    assert caught.value.source.file == __file__

@@ -40,6 +40,13 @@ def test_a_layer_imports_only_from_those_before_it(layer):
             assert not list(layers_imported(function)), f"{file} imports inside {function.name}"
 
 
+@pytest.mark.parametrize("client", ["nn", "optim"])
+def test_layers_and_optimisers_build_only_public_operations(client):
+    trees = (ast.parse(x.read_text(encoding="utf-8")) for x in (PACKAGE / client).glob("*.py"))
+    used = {layer for tree in trees for layer in layers_imported(tree)}
+    assert used == {"errors", "ir", "graph", client}
+
+
 def test_every_file_is_in_a_layer():
     assert {x.relative_to(PACKAGE).parts[0].removesuffix(".py") for x in FILES} == set(LAYERS)
 

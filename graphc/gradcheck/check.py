@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphc.errors import GraphError, ShapeError
+from graphc.errors import DTypeError, GraphError, ShapeError
 from graphc.gradcheck.arrays import on_host, worst
 from graphc.gradcheck.blame import culprit, describe
 from graphc.gradcheck.numerical import change, flattened, nudged
@@ -50,6 +50,8 @@ def check_grad(
     """
     if not isinstance(order, int | np.integer) or order < 1:
         raise GraphError(f"check_grad needs an order of 1 or more, not {order!r}")
+    if isinstance(wrt, Mapping) and not all(isinstance(x, Node) for x in wrt.values()):
+        raise DTypeError("check_grad's second argument is wrt: pass a feed dict as feeds=")
     ys = as_outputs(y)
     xs = _parameters(ys) if wrt is None else list(dict.fromkeys(as_targets(wrt, "check_grad")))
     if not xs or not ys:

@@ -7,9 +7,9 @@ from types import EllipsisType
 
 import numpy as np
 
+from graphc import graph
 from graphc.errors import DTypeError, ShapeError
 from graphc.ir import Node, NodeLike, as_node, label
-from graphc.ops.primitives import CheckIndex
 
 
 def check_sizes(who: object, **sizes: int) -> None:
@@ -19,8 +19,20 @@ def check_sizes(who: object, **sizes: int) -> None:
             raise ShapeError(f"{who} needs a positive whole number for {name}, not {size!r:.60}")
 
 
+def check_switches(who: object, **switches: bool) -> None:
+    """Refuses what is merely truthy: elsewhere that place takes an activation, or a depth."""
+    for name, switch in switches.items():
+        if not isinstance(switch, bool | np.bool_):
+            raise DTypeError(f"{who} needs True or False for {name}, not {switch!r:.60}")
+
+
 def shaped(who: object, x: NodeLike, *pattern: int | str | EllipsisType) -> Node:
     """`x` as a node of the given shape: a word is any size, and a first `...` any leading axes."""
+    if isinstance(x, tuple) and len(x) == 2 and isinstance(x[0], Node) and x[0].ndim > 1:
+        raise DTypeError(
+            f"{who} needs one node, but got a pair. "
+            "A recurrent layer returns (outputs, state): pass one of them on"
+        )
     node = as_node(x)
     open_ended = pattern[:1] == (...,)
     last = pattern[open_ended:]
@@ -45,7 +57,7 @@ def integers(who: object, x: NodeLike) -> Node:
 
 def in_range(who: str, x: NodeLike, size: int) -> Node:
     """`x` as int64, which fails the run unless it is from 0 to `size - 1`. No negative wraps."""
-    return CheckIndex(size, wraps=False)(integers(who, x), name=who)
+    return graph.CheckedIndex(integers(who, x), size, name=who)
 
 
 def within_length(who: str, length: NodeLike, size: int) -> Node:

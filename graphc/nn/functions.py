@@ -10,13 +10,12 @@ from typing import Any, Literal
 from graphc import graph
 from graphc.errors import GraphError, ShapeError
 from graphc.ir import Node, NodeLike, as_node, label
-from graphc.nn.checks import check_sizes, shaped
+from graphc.nn.checks import check_sizes, check_switches, shaped
 
 
 def gelu(x: NodeLike, approximate: bool = False) -> Node:
     """`x` times the normal distribution function of `x`, or GPT-2's tanh form if `approximate`."""
-    if not isinstance(approximate, bool):
-        raise GraphError(f"gelu needs True or False for approximate, not {approximate!r:.60}")
+    check_switches("gelu", approximate=approximate)
     x = as_node(x)
     if approximate:
         return 0.5 * x * (1 + graph.Tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from graphc import graph
 from graphc.errors import DTypeError
 from graphc.ir import Node, NodeLike, Shape, Variable, default_float
+from graphc.nn.checks import check_switches
 
 
 class Layer:
@@ -62,6 +63,10 @@ class Layer:
     def _uniform(self, role: str, shape: Shape, bound: float) -> Variable:
         return self._variable(role, shape, generator().uniform(-bound, bound, shape))
 
+    def _optional(self, wanted: bool, role: str, shape: Shape, bound: float) -> Variable | None:
+        check_switches(self, **{role: wanted})
+        return self._uniform(role, shape, bound) if wanted else None
+
 
 class Sequential(Layer):
     """Calls layers and plain functions in turn, giving `training=` to those that take it."""
@@ -81,8 +86,9 @@ class Sequential(Layer):
             x = layer(x, training=training) if _takes_training(layer) else layer(x)
         return x
 
-    def __getitem__(self, index: int) -> Any:
-        return self.layers[index]
+    def __getitem__(self, index: int | slice) -> Any:
+        """A layer, or for a slice a Sequential that shares its layers with this one."""
+        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
 
     def __len__(self) -> int:
         return len(self.layers)

@@ -22,7 +22,7 @@ class Dense(Layer):
         super().__init__(name=name)
         check_sizes(self, n_in=n_in, n_out=n_out)
         self.weight = self._uniform("weight", (n_in, n_out), n_in**-0.5)
-        self.bias = self._uniform("bias", (n_out,), n_in**-0.5) if bias else None
+        self.bias = self._optional(bias, "bias", (n_out,), n_in**-0.5)
 
     def __call__(self, x: NodeLike) -> Node:
         return biased(shaped(self, x, ..., self.weight.shape[0]) @ self.weight, self.bias)
@@ -54,7 +54,7 @@ class Conv2d(Layer):
         self.step, self.padding, self.dilation, self.groups = step, padding, dilation, groups
         bound = (height * width * n_in // groups) ** -0.5
         self.weight = self._uniform("weight", (height, width, n_in // groups, n_out), bound)
-        self.bias = self._uniform("bias", (n_out,), bound) if bias else None
+        self.bias = self._optional(bias, "bias", (n_out,), bound)
 
     def __call__(self, x: NodeLike) -> Node:
         image = shaped(self, x, "height", "width", self.weight.shape[2] * self.groups)
@@ -87,7 +87,7 @@ class Bilinear(Layer):
         super().__init__(name=name)
         check_sizes(self, n_a=n_a, n_b=n_b, n_out=n_out)
         self.weight = self._uniform("weight", (n_a, n_b, n_out), n_a**-0.5)
-        self.bias = self._uniform("bias", (n_out,), n_a**-0.5) if bias else None
+        self.bias = self._optional(bias, "bias", (n_out,), n_a**-0.5)
 
     def __call__(self, a: NodeLike, b: NodeLike) -> Node:
         n_a, n_b, _ = self.weight.shape
@@ -107,7 +107,7 @@ class Maxout(Layer):
         super().__init__(name=name)
         check_sizes(self, n_in=n_in, n_out=n_out, pieces=pieces)
         self.weight = self._uniform("weight", (n_in, n_out, pieces), n_in**-0.5)
-        self.bias = self._uniform("bias", (n_out, pieces), n_in**-0.5) if bias else None
+        self.bias = self._optional(bias, "bias", (n_out, pieces), n_in**-0.5)
 
     def __call__(self, x: NodeLike) -> Node:
         x = shaped(self, x, ..., self.weight.shape[0])

@@ -11,7 +11,7 @@ import numpy as np
 from graphc import graph
 from graphc.errors import BatchError, GraphError, ShapeError
 from graphc.ir import Node, NodeLike, Shape, Variable, as_shape, label
-from graphc.nn.checks import check_sizes, flag, shaped
+from graphc.nn.checks import check_sizes, check_switches, flag, shaped
 from graphc.nn.layer import Layer
 from graphc.nn.linear import biased
 
@@ -21,6 +21,7 @@ class _Normalization(Layer):
 
     def __init__(self, shape: Shape, eps: float, affine: bool, name: str | None) -> None:
         super().__init__(name=name)
+        check_switches(self, affine=affine)
         if not eps >= 0:
             raise GraphError(f"{self} needs an eps of at least 0, not {eps}")
         self.shape, self.eps = shape, float(eps)

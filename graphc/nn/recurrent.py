@@ -10,7 +10,7 @@ import numpy as np
 from graphc import graph
 from graphc.errors import ShapeError
 from graphc.ir import Node, NodeLike
-from graphc.nn.checks import check_sizes, shaped, within_length
+from graphc.nn.checks import check_sizes, check_switches, shaped, within_length
 from graphc.nn.layer import Layer
 from graphc.nn.linear import biased
 
@@ -24,12 +24,13 @@ class _Recurrent(Layer, ABC):
     def __init__(self, n_in: int, size: int, gates: int, bias: bool, name: str | None) -> None:
         super().__init__(name=name)
         check_sizes(self, n_in=n_in, size=size)
+        check_switches(self, bias=bias)
         self.n_in, self.size = n_in, size
         bound, width = size**-0.5, gates * size
         self.input_weight = self._uniform("input_weight", (n_in, width), bound)
         self.state_weight = self._uniform("state_weight", (size, width), bound)
-        self.input_bias = self._uniform("input_bias", (width,), bound) if bias else None
-        self.state_bias = self._uniform("state_bias", (width,), bound) if bias else None
+        self.input_bias = self._optional(bias, "input_bias", (width,), bound)
+        self.state_bias = self._optional(bias, "state_bias", (width,), bound)
 
     @abstractmethod
     def _advance(self, from_input: Node, state: _State) -> _State:
@@ -131,7 +132,7 @@ class LSTM(_Recurrent):
         name: str | None = None,
     ) -> None:
         super().__init__(n_in, size, 4, bias, name)
-        self.peephole = self._uniform("peephole", (3, size), size**-0.5) if peephole else None
+        self.peephole = self._optional(peephole, "peephole", (3, size), size**-0.5)
 
     def __call__(
         self,

@@ -31,7 +31,7 @@ from graphc.ops.lookup import CheckIndex, GatherOp, ScatterOp, gathered_shape, n
 from graphc.ops.reshape import reshape
 from graphc.ops.views import broadcast_to
 
-__all__ = ["Gather", "OneHot", "ScatterAdd", "TakeAlongAxis"]
+__all__ = ["CheckedIndex", "Gather", "OneHot", "ScatterAdd", "TakeAlongAxis"]
 
 
 @dataclass(frozen=True)
@@ -122,6 +122,14 @@ def as_indices(indices: NodeLike) -> Node:
     """Indices as a node. An empty list counts as integers."""
     node = as_node(indices)
     return Constant(indices, INT64) if isinstance(indices, list | tuple) and not node.size else node
+
+
+def CheckedIndex(indices: NodeLike, size: int, *, name: str | None = None) -> Node:
+    """`indices` as int64. One outside `range(size)`, a negative one too, fails the run."""
+    size = whole(size, "The size of CheckedIndex")
+    if size < 0:
+        raise ShapeError(f"The size of CheckedIndex cannot be negative, but is {size}")
+    return CheckIndex(size, wraps=False)(as_indices(indices), name=name)
 
 
 def Gather(x: NodeLike, indices: NodeLike, axis: int = 0, *, name: str | None = None) -> Node:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from numbers import Real
@@ -19,16 +20,29 @@ from graphc.optim.objective import Variables, check_variable, unknowns, unreache
 class Optimizer(ABC):
     """Builds `updates` that move Variables down their gradients. A subclass defines `step`."""
 
-    variables: dict[str, Variable]
-    """The optimiser's own state by name, shared between its calls. Save it with the weights."""
-
     def __init__(self, lr: float | Node) -> None:
         if isinstance(lr, Node) and (lr.batched or lr.shape):
             raise ShapeError(f"lr must be one unbatched scalar, not {lr!r}", lr.source)
+        if not isinstance(lr, Node | Real):
+            raise DTypeError(
+                f"lr must be a number or a node, not {lr!r:.60}. The Variables go to minimize"
+            )
         self.lr = lr if isinstance(lr, Node) else setting("lr", lr)
-        self.variables = {}
+        self._state: dict[str, Variable] = {}
         self._stems: dict[Variable, str] = {}
         self._taken: dict[str, int] = {}
+
+    @property
+    def variables(self) -> dict[str, Variable]:
+        """The state by name, which `minimize` and `apply` make and share. Save it with the weights.
+
+        A name starts with the Variable's key if `minimize` got a dict, and else with its own name.
+        """
+        if not self._stems:  # Loading a checkpoint into no state would seem to have worked.
+            warnings.warn(
+                "An optimiser has no state until minimize or apply is called", stacklevel=2
+            )
+        return self._state
 
     def minimize(self, loss: Node, variables: Variables | None = None) -> dict[Variable, Node]:
         """The updates of one step down `loss`.
@@ -37,6 +51,9 @@ class Optimizer(ABC):
         are left alone.
         """
         chosen = unknowns(loss, variables)
+        if isinstance(variables, Mapping):
+            for key, variable in variables.items():
+                self._stem(variable, str(key))
         updates = self.apply(dict(zip(chosen, graph.Grad(loss, chosen))))
         if not updates:
             raise unreached(loss, chosen)
@@ -52,6 +69,7 @@ class Optimizer(ABC):
             if gradient is None or is_unconnected(gradient):
                 continue
             grad = _checked_gradient(variable, as_node(gradient))
+            self._stem(variable)
             dtype = _working_dtype(variable)
             lr = cast(self.lr, dtype) if isinstance(self.lr, Node) else self.lr
             step = self.step(variable, cast(grad, dtype), lr)
@@ -67,16 +85,16 @@ class Optimizer(ABC):
     ) -> Variable:
         """The state that plays `role` for `variable`. It starts as zeros, like it by default."""
         name = f"{self._stem(variable)}.{role}"
-        if name not in self.variables:
+        if name not in self._state:
             shape = variable.shape if shape is None else shape
             dtype = _working_dtype(variable) if dtype is None else dtype
-            self.variables[name] = Variable(shape, 0, dtype, trainable=False, name=name)
-        return self.variables[name]
+            self._state[name] = Variable(shape, 0, dtype, trainable=False, name=name)
+        return self._state[name]
 
-    def _stem(self, variable: Variable) -> str:
-        """The Variable's name; those that share one are numbered in the order that they came."""
+    def _stem(self, variable: Variable, key: str | None = None) -> str:
+        """How the names of a Variable's state begin. Equal ones are numbered as they come."""
         if variable not in self._stems:
-            stem = name = variable.name or "variable"
+            stem = name = key or variable.name or "variable"
             while stem in self._taken:
                 self._taken[name] += 1
                 stem = f"{name}_{self._taken[name]}"

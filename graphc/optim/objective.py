@@ -33,7 +33,8 @@ def check_loss(loss: Node) -> None:
 def check_variable(variable: Variable) -> None:
     """Refuses what a small step cannot change."""
     if not isinstance(variable, Variable):
-        raise DTypeError(f"Only Variables can be optimised, not {variable!r:.60}")
+        hint = ". Pass its .variables" if hasattr(variable, "variables") else ""
+        raise DTypeError(f"Only Variables can be optimised, not {variable!r:.60}{hint}")
     if variable.dtype.kind != "f":
         raise DTypeError(
             f"Only float Variables can be optimised, but {label(variable)} is {variable.dtype}",
@@ -47,6 +48,8 @@ def unknowns(loss: Node, variables: Variables | None) -> list[Variable]:
     if variables is None:
         chosen = [v for v in graph.variables(loss) if v.trainable and v.dtype.kind == "f"]
     elif isinstance(variables, Mapping):
+        if not all(isinstance(v, Node) for v in variables.values()):
+            raise DTypeError("variables holds values, not Variables: pass a feed dict as feeds=")
         chosen = [v for v in variables.values() if not isinstance(v, Variable) or v.trainable]
     elif isinstance(variables, Node) or not isinstance(variables, Iterable):
         chosen = [variables]

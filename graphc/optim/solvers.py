@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphc import graph
-from graphc.errors import GraphError
+from graphc.errors import GraphError, ShapeError
 from graphc.ir import Node, Placeholder, Variable, label
 from graphc.optim.base import cast
 from graphc.optim.objective import Variables, unknowns, unreached
@@ -36,13 +36,18 @@ def scipy_minimize(
 
     SciPy sees the Variables as one flat vector, in order. `bounds`, `constraints`, `tol` and
     `callback` go to it as they are; other keywords, such as `maxiter`, are the method's options.
-    Every evaluation uses the same `seed`, so a random loss is one fixed function. If the search
-    raises, the Variables stay as they were. Returns SciPy's result.
+    `bounds` may also be `{variable: (low, high)}`, where None is no limit. Every evaluation uses
+    the same `seed`, so a random loss is one fixed function. If the search raises, the Variables
+    stay as they were. Returns SciPy's result.
     """
     from scipy.optimize import minimize
 
     chosen = unknowns(loss, variables)
     start = _flat_values(chosen)
+    if "x0" in options:
+        raise GraphError("scipy_minimize takes no x0: it starts from the Variables' values")
+    if isinstance(options.get("bounds"), Mapping):
+        options["bounds"] = _flat_bounds(options["bounds"], chosen)
     point, direction = (Placeholder(start.shape, dtype=np.float64) for _ in range(2))
     pieces = {v: cast(piece, v.dtype) for v, piece in _pieces(point, chosen).items()}
     value = graph.replace(loss, pieces)
@@ -87,6 +92,25 @@ def _flat_values(variables: Sequence[Variable]) -> NDArray[np.float64]:
         if variable.value is None:
             raise GraphError(f"The Variable {label(variable)} needs a first value", variable.source)
     return np.concatenate([variable.value.ravel() for variable in variables], dtype=np.float64)
+
+
+def _flat_bounds(bounds: Mapping[Any, Any], variables: Sequence[Variable]) -> NDArray[np.float64]:
+    """A row `(low, high)` for each element of the flat vector."""
+    rows = np.tile([-np.inf, np.inf], (sum(variable.size for variable in variables), 1))
+    lows, highs = (_pieces(column, variables) for column in rows.T)
+    for variable, pair in bounds.items():
+        if variable not in lows:
+            raise GraphError(f"{variable!r:.60} has bounds, but is not being minimised over")
+        try:
+            low, high = pair
+            lows[variable][...] = -np.inf if low is None else low
+            highs[variable][...] = np.inf if high is None else high
+        except (TypeError, ValueError):
+            raise ShapeError(
+                f"The bounds of {label(variable)} must be (low, high), which broadcast to its "
+                f"shape, not {pair!r:.60}"
+            ) from None
+    return rows
 
 
 def _pieces(vector: Any, variables: Sequence[Variable]) -> dict[Variable, Any]:

@@ -125,3 +125,9 @@ def test_bad_arguments():
         check_grad(x, order=0)
     with pytest.raises(graph.ShapeError, match="grad_y"):
         check_grad(x, x, {x: [1, 2]}, grad_y=np.ones(3))
+
+
+def test_feeds_in_the_place_of_wrt_are_refused():
+    x = graph.Placeholder()
+    with pytest.raises(graph.DTypeError, match="feeds="):
+        check_grad(x * x, {x: 1.0})

@@ -31,6 +31,12 @@ def test_variables_are_found_once_by_their_path():
     ]
 
 
+def test_a_slice_of_a_sequence_shares_its_layers(backend):
+    model, x = nn.Sequential(nn.Dense(2, 3), graph.Tanh, nn.Dense(3, 1)), np.ones(2)
+    expected = np.tanh(x @ model[0].weight.value + model[0].bias.value)
+    np.testing.assert_allclose(graph.run(model[:2](x)), expected)
+
+
 def test_a_name_reaches_the_variables_but_not_their_keys():
     variables = nn.MultiHeadAttention(2, 1, name="attend").variables
     assert variables["query.weight"].name == "attend.query.weight"
@@ -146,6 +152,13 @@ def test_an_embedding_refuses_an_index_out_of_range(index, backend):
         (lambda: nn.Dense(0, 3), graph.ShapeError, "positive whole number for n_in"),
         (lambda: nn.Dense(4, 2, name="top")(batch(3)), graph.ShapeError, r"'top'.*4\).*x \(3,\)"),
         (lambda: nn.Conv2d(3, 4, 3)(batch(3, 8, 8)), graph.ShapeError, r"\(height, width, 3\)"),
+        (lambda: nn.Dense(4, 2, graph.ReLU), graph.DTypeError, "True or False for bias"),
+        (lambda: nn.LSTM(4, 2, 2), graph.DTypeError, "True or False for bias"),
+        (
+            lambda: nn.Sequential(nn.LSTM(2, 2), nn.Dense(2, 1))(batch(3, 2)),
+            graph.DTypeError,
+            r"\(outputs, state\)",
+        ),
         (lambda: nn.Conv2d(3, 4, 3, groups=2), graph.ShapeError, "2 groups"),
         (lambda: nn.Embedding(3, 2)(batch()), graph.DTypeError, "must be integers"),
         (lambda: nn.GroupNorm(2, 5), graph.ShapeError, "5 channels in 2 groups"),

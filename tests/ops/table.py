@@ -245,6 +245,13 @@ both("Gather basic indexing", lambda x: x[::-2, None, ..., -1], "db3")
 given("TakeAlongAxis", np.take_along_axis, "a4", indices("ad", 4), axis=1)
 given("ScatterAdd", references.scatter_add, "a4", indices("d", 4), "ad", axis=1)
 row(
+    "CheckedIndex",
+    lambda i: i.astype("int64"),
+    Input("ab", 0, 3),
+    build=lambda i: graph.CheckedIndex(i, 4),
+    kinds="iu",
+)
+row(
     "OneHot",
     lambda i: np.eye(4)[i],
     Input("ab", 0, 3),

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from graphc import graph, optim
+from graphc import graph, nn, optim
 
 START = np.array([1.0, -2.0, 0.5])
 
@@ -132,6 +132,30 @@ def test_clipping_survives_a_norm_whose_square_overflows(backend, dtype, size):
     np.testing.assert_allclose([*found[0], found[1]], [0.001, 0.002, -0.002], rtol=2e-3)
 
 
+def test_clipping_each_example_survives_a_norm_whose_square_overflows(backend):
+    a, b = (graph.Placeholder((size,), True, "float32") for size in (20, 30))
+    clipped = optim.clip_by_norm(graph.Outer(a, b), 2)
+    sizes = np.array([[1e25], [1], [1e-3]])
+    feeds = {a: sizes * np.ones(20), b: np.ones((3, 30))}
+    expected = np.minimum(sizes, 2 / np.sqrt(600)).sum()
+    np.testing.assert_allclose(graph.run(graph.BatchSum(clipped), feeds), expected, rtol=1e-5)
+
+
+def test_state_is_named_by_the_keys_of_a_dict():
+    a, b = (graph.Variable(value=START, name="weight") for _ in range(2))
+    optimiser = optim.SGD(momentum=0.9)
+    updates = optimiser.minimize(a @ b, {"second": b, "first": a})
+    graph.run([], updates=updates, feeds={a: [1, 0, 0], b: [0, 1, 0]})
+    found = {name: state.value.tolist() for name, state in optimiser.variables.items()}
+    assert found == {"first.velocity": [0, 1, 0], "second.velocity": [1, 0, 0]}
+
+
+def test_asking_for_the_state_too_early_warns():
+    with pytest.warns(UserWarning, match="minimize") as caught:
+        assert optim.Adam().variables == {}
+    assert caught[0].filename == __file__
+
+
 W = graph.Variable(value=START, name="w")
 X = graph.Placeholder((), batched=True, name="x")
 
@@ -145,6 +169,8 @@ X = graph.Placeholder((), batched=True, name="x")
         (lambda: [3.0], graph.DTypeError, "must be a node"),
         (lambda: [graph.BatchMean(X)], graph.GraphError, "no trainable Variable"),
         (lambda: [W.sum(), [X]], graph.DTypeError, "Only Variables"),
+        (lambda: [W.sum(), nn.Dense(1, 1)], graph.DTypeError, r"its \.variables"),
+        (lambda: [W.sum(), {X: [1.0]}], graph.DTypeError, "feeds="),
         (lambda: [graph.StopGradient(W).sum()], graph.GraphError, "No gradient"),
     ],
 )
@@ -157,7 +183,7 @@ def test_bad_losses_are_refused(minimize, arguments, error, words):
     ("mistake", "words"),
     [
         (lambda: optim.SGD(-1), "at least 0"),
-        (lambda: optim.SGD([W], 0.1), "lr must be a number"),
+        (lambda: optim.SGD([W], 0.1), "Variables go to minimize"),
         (lambda: optim.SGD(X), "unbatched scalar"),
         (lambda: optim.SGD(0.1, nesterov=True), "needs a momentum"),
         (lambda: optim.Adam(betas=(0.9, 1)), "below 1"),

@@ -30,6 +30,28 @@ def test_bounds_and_options_reach_scipy(backend):
     np.testing.assert_allclose(w.value, [0.5, 0.25], atol=1e-3)
 
 
+def test_bounds_may_be_given_for_each_variable(backend):
+    free, w = graph.Variable(value=0.0), graph.Variable(value=np.zeros((2, 2)))
+    loss = (free - 5) ** 2 + ((w - [[3, 3], [-3, 0.5]]) ** 2).sum()
+    optim.scipy_minimize(loss, bounds={w: (None, [1, 2])})
+    np.testing.assert_allclose([free.value, *w.value.flat], [5, 1, 2, -3, 0.5], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "words"),
+    [
+        (lambda w: {"x0": [1, 2]}, "starts from the Variables"),
+        (lambda w: {"bounds": {"w": (0, 1)}}, "not being minimised"),
+        (lambda w: {"bounds": {w: 1}}, r"\(low, high\)"),
+        (lambda w: {"bounds": {w: (0, [1, 2, 3])}}, r"\(low, high\)"),
+    ],
+)
+def test_mistakes_are_refused(keywords, words):
+    w = graph.Variable(value=[1.0, 2.0])
+    with pytest.raises(graph.GraphError, match=words):
+        optim.scipy_minimize(w @ w, **keywords(w))
+
+
 def test_a_random_loss_is_one_fixed_function(backend):
     w, noise = graph.Variable(value=5.0), graph.RandomNormal((), batched=True)
     assert optim.scipy_minimize(graph.BatchMean((w - noise) ** 2), n=9, seed=3).success

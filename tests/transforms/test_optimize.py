@@ -157,6 +157,14 @@ def test_an_outer_product_is_not_built_for_each_example(use):
     assert largest_per_example(optimized(use(g.Outer(a, b)))) <= 30
 
 
+def test_an_outer_product_is_not_built_to_be_widened():
+    outer = g.Outer(each(20, dtype="float32"), each(30, dtype="float32")) / each(dtype="float32")
+    computation = closed((outer.astype("float64") ** 2).sum())
+    result = optimize(lower(computation))
+    assert largest_per_example(result) <= 30
+    np.testing.assert_allclose(values(result), values(plain(computation)), rtol=1e-6)
+
+
 def test_clipped_gradients_are_not_built_for_each_example():
     weights = [w, shared(30), shared(30, 10)]
     loss = -g.LogSoftmax(g.ReLU(a @ weights[0] + weights[1]) @ weights[2])[label]
