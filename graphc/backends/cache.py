@@ -14,11 +14,12 @@ import os
 import stat
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
-__all__ = ["directory", "get", "put"]
+__all__ = ["directory", "fetch", "get", "put"]
 
 MAX_BYTES = 512 << 20
 
@@ -29,7 +30,7 @@ _BLOCK_BYTES = 4096  # What the smallest file takes on disk.
 _CHECKSUM_BYTES = 32
 _ENTRY, _PARTIAL = ".code", ".partial"
 _ABANDONED_SECONDS = 3600
-_GENERATORS = ("backends", "schedule")
+_GENERATORS = ("ir", "ops", "transforms", "schedule", "backends")
 
 
 def directory() -> Path | None:
@@ -73,6 +74,14 @@ def put(key: str, data: bytes) -> None:
         if _is_private(path.parent.stat()):
             _make_room(path.parent, len(data))
             _write_atomically(path, _checksum(path, data) + data)
+
+
+def fetch(key: str, make: Callable[[], bytes]) -> bytes:
+    """What is stored under `key`, or else what `make` gives, which is then stored."""
+    data = get(key)
+    if data is None:
+        put(key, data := make())
+    return data
 
 
 def _path(key: str) -> Path | None:
@@ -136,9 +145,11 @@ def _llvmlite_version() -> str | None:
 def _fingerprint(package: Path) -> bytes:
     digest = hashlib.sha256()
     for layer in _GENERATORS:
-        for source in sorted((package / layer).rglob("*.py")):
-            with contextlib.suppress(OSError):  # An editor's lock file is a link to nowhere.
-                digest.update(source.read_bytes())
+        for folder, _, names in sorted(os.walk(package / layer)):
+            for name in sorted(name for name in names if name.endswith(".py")):
+                # An editor's lock file is a link to nowhere.
+                with contextlib.suppress(OSError), open(f"{folder}/{name}", "rb", 0) as source:
+                    digest.update(source.read())
     return digest.digest()
 
 

@@ -67,6 +67,8 @@ def _default() -> str:
 
 @functools.cache
 def _obstacle(name: str) -> str | None:
+    if name == "native" and os.name != "posix":
+        return "it needs POSIX threads, as on Linux, macOS or WSL"
     module = _PACKAGES[name]
     try:
         importlib.import_module(module)

@@ -1,13 +1,13 @@
-"""Machine code for a plan's kernels and for the driver, by way of the disk cache."""
+"""Machine code for a plan's kernels, by way of the disk cache."""
 
 from __future__ import annotations
 
-import functools
+import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from graphc.backends import cache
-from graphc.backends.native import driver, entry, imports, jit, kernels, llvm, pool, target
+from graphc.backends.native import jit, kernels
 from graphc.backends.native.builder import Module
 from graphc.backends.native.target import Target
 from graphc.schedule.kernel import Kernel
@@ -19,7 +19,7 @@ _KERNELS_PER_OBJECT = 128
 
 
 class Code:
-    """The distinct kernels of one plan. They are compiled when the first address is needed."""
+    """The distinct kernels of one plan."""
 
     def __init__(self, found: Sequence[Kernel], machine: Target) -> None:
         self.target = machine
@@ -30,28 +30,24 @@ class Code:
         """The LLVM IR of every kernel."""
         return str(self._module(list(self.names)))
 
-    def objects(self) -> list[bytes]:
-        """Object files that define every kernel."""
+    def objects(self) -> dict[str, bytes]:
+        """Object files that define every kernel, by their keys in the cache."""
         levels: dict[int, list[Kernel]] = {}
         for kernel in self.names:
             level = 0 if self.is_large and _is_brief(kernel) else jit.DEFAULT_LEVEL
             levels.setdefault(level, []).append(kernel)
-        objects = []
-        for level, own in levels.items():
-            for start in range(0, len(own), _KERNELS_PER_OBJECT):
-                some = own[start : start + _KERNELS_PER_OBJECT]
-                key = repr([self.is_large, *((self.names[kernel], kernel) for kernel in some)])
-                build = functools.partial(self._module, some)
-                objects.append(_compiled(key, build, self.target, level))
-        return objects
+        return dict(
+            self._object(own[start : start + _KERNELS_PER_OBJECT], level)
+            for level, own in levels.items()
+            for start in range(0, len(own), _KERNELS_PER_OBJECT)
+        )
 
-    def address(self, kernel: Kernel) -> int:
-        """Where a kernel's function lies, for as long as this object lives."""
-        return self._library.address(self.names[kernel])
-
-    @functools.cached_property
-    def _library(self) -> jit.Library:
-        return jit.load(self.objects())
+    def _object(self, some: Sequence[Kernel], level: int) -> tuple[str, bytes]:
+        facts = [self.target, level, self.is_large, *((self.names[x], x) for x in some)]
+        key = hashlib.sha256(repr(facts).encode()).hexdigest()
+        return key, cache.fetch(
+            key, lambda: jit.compile_object(str(self._module(some)), self.target, level)
+        )
 
     def _module(self, some: Sequence[Kernel]) -> Module:
         module = Module(self.target)
@@ -64,33 +60,3 @@ def _is_brief(kernel: Kernel) -> bool:
     """Whether a kernel runs too briefly for the quality of its code to matter."""
     points = math.prod(math.inf if axis.batched else axis.size for axis in kernel.axes)
     return points <= _FEW_POINTS
-
-
-def runtime() -> jit.Library:
-    """The driver and the shortcut, with the thread pool as large as it may now be."""
-    parallel = pool.start()
-    with llvm.binding():  # Its lock keeps two threads from loading one each.
-        return _runtime(parallel)
-
-
-@functools.cache
-def _runtime(parallel: int) -> jit.Library:
-    machine = target.named("host")
-
-    def build() -> Module:
-        module = Module(machine)
-        driver.define(module)
-        entry.define(module)
-        return module
-
-    code = _compiled("driver", build, machine, jit.DEFAULT_LEVEL)
-    return jit.load([code], imports.addresses() | {pool.SYMBOL: parallel})
-
-
-def _compiled(key: str, build: Callable[[], Module], machine: Target, level: int) -> bytes:
-    key = f"{key} for {machine} at level {level}"
-    code = cache.get(key)
-    if code is None:
-        code = jit.compile_object(str(build()), machine, level)
-        cache.put(key, code)
-    return code

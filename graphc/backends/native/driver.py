@@ -7,11 +7,9 @@ is called with the GIL, lets go of it if the run is long, and gives `State.STOP`
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from graphc.backends.native import pool
 from graphc.backends.native.builder import (
     INT64,
     POINTER,
@@ -21,10 +19,14 @@ from graphc.backends.native.builder import (
     Type,
     Value,
 )
-from graphc.backends.native.imports import call
+from graphc.backends.native.imports import call, now
 from graphc.backends.native.records import (
+    CLAIM,
+    EXECUTE,
     MOST_OPERANDS,
     MOST_REGISTERS,
+    PARALLEL,
+    SCRATCH_BYTES,
     Frame,
     Kind,
     Launch,
@@ -36,8 +38,6 @@ from graphc.backends.native.records import (
 from graphc.schedule.cost import LAUNCH
 from graphc.schedule.plan import Register
 
-EXECUTE, CLAIM = "graphc_execute", "graphc_claim"
-
 _KEEP_GIL_CYCLES = 20_000
 _POLL_SHIFT = 27  # Signals are looked for every 2**27 cycles, a few hundredths of a second.
 _WAVE_SHIFT = 29  # A longer kernel is run in waves, with a look in between.
@@ -46,7 +46,7 @@ _GRANULE = 16
 
 def define(module: Module) -> None:
     """Adds the driver to a module."""
-    module.declare(pool.SYMBOL, [POINTER, POINTER, INT64])
+    module.declare(PARALLEL, [POINTER, POINTER, INT64])
     module.declare("_walk", [POINTER, POINTER, POINTER])
     functions: list[tuple[Callable[..., None], int, int]] = [
         (_poll, 1, 0),
@@ -75,7 +75,7 @@ def _own(fn: Function, name: str, *arguments: Pointer | Value | int) -> None:
 
 
 def _in_parallel(fn: Function, task: str, frame: Pointer, parts: Value) -> None:
-    _own(fn, pool.SYMBOL, fn.address(fn.module.symbols[task]), frame, parts)
+    _own(fn, PARALLEL, fn.address(fn.module.symbols[task]), frame, parts)
 
 
 def _register(frame: Pointer, number: Value | int) -> Pointer:
@@ -94,10 +94,11 @@ def _new_frame(fn: Function) -> Pointer:
     return fn.alloca(8 * (Frame.REGISTERS + MOST_REGISTERS))
 
 
-def _copied(fn: Function, frame: Pointer) -> Pointer:
+def _frame_of_part(fn: Function, frame: Pointer, part: Value) -> Pointer:
     copy = _new_frame(fn)
     with fn.loop(0, State.REGISTERS.get(Frame.STATE.follow(frame)) + int(Frame.REGISTERS)) as word:
         copy.offset(word, INT64).store(frame.offset(word, INT64).load(INT64))
+    Frame.SCRATCH.set(copy, Frame.SCRATCH.get(frame) + part * SCRATCH_BYTES)
     return copy
 
 
@@ -105,6 +106,7 @@ def _execute(fn: Function, state: Pointer, steps: Pointer, end: Pointer, cycles:
     frame = _new_frame(fn)
     Frame.STATE.set(frame, state)
     Frame.THREADS.set(frame, State.THREADS.get(state))
+    Frame.SCRATCH.set(frame, State.SCRATCH.get(state))
     Frame.PATIENCE.set(frame, 1 << _POLL_SHIFT)
     for field in (Frame.EXAMPLES, Frame.FIRST):
         field.set(frame, 1)
@@ -143,17 +145,15 @@ def _walk(fn: Function, steps: Pointer, end: Pointer, frame: Pointer) -> None:
 @contextmanager
 def _timed(fn: Function, step: Pointer, frame: Pointer) -> Iterator[None]:
     """When a profile is taken, adds up the nanoseconds of each step on the first thread."""
-    times, clock = State.TIMES.follow(Frame.STATE.follow(frame)), fn.alloca(16)
+    times = State.TIMES.follow(Frame.STATE.follow(frame))
 
     def add(sign: int) -> None:
         with (
             fn.if_(~times.is_null(), likely=False),
             fn.if_(_register(frame, int(Register.THREAD)).load(INT64) == 0),
         ):
-            call(fn, "clock_gettime", getattr(time, "CLOCK_MONOTONIC", 0), clock)
-            now = clock.load(INT64) * 10**9 + clock.offset(1, INT64).load(INT64)
             total = times.offset(Step.NUMBER.get(step), INT64)
-            total.store(total.load(INT64) + now * sign)
+            total.store(total.load(INT64) + now(fn) * sign)
 
     add(-1)
     yield
@@ -211,11 +211,12 @@ def _invoke(fn: Function, step: Pointer, frame: Pointer, part: Value, parts: Val
             offset.set(offset.get() + _register(frame, take()).load(INT64) * take())
         operands.store_pointer(base.offset(offset.get()), number)
     tile = (Frame.EXAMPLES.get(frame), Frame.FIRST.get(frame))
-    fn.call(Launch.CODE.follow(step), operands, *tile, part, parts)
+    code = bases.load_pointer(Launch.CODE.get(step))
+    fn.call(code, operands, *tile, part, parts, Frame.SCRATCH.follow(frame))
 
 
 def _invoke_part(fn: Function, shared: Pointer, part: Value) -> None:
-    frame, step = _copied(fn, shared), Frame.STEP.follow(shared)
+    frame, step = _frame_of_part(fn, shared, part), Frame.STEP.follow(shared)
     with fn.if_(Launch.PARTS.get(step) != 0):
         _register(frame, int(Register.THREAD)).store(part)
         Frame.FIRST.set(frame, (Frame.FIRST_PART.get(frame) == 0).astype(INT64))
@@ -285,7 +286,7 @@ def _size(step: Pointer, frame: Pointer) -> Value:
 
 
 def _tiles_part(fn: Function, shared: Pointer, part: Value) -> None:
-    frame, step = _copied(fn, shared), Frame.STEP.follow(shared)
+    frame, step = _frame_of_part(fn, shared, part), Frame.STEP.follow(shared)
     _register(frame, int(Register.THREAD)).store(part)
     Frame.THREADS.set(frame, 1)
     size, each = _size(step, frame), Frame.PARTS.get(frame)

@@ -11,7 +11,6 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from graphc.backends.native import driver
 from graphc.backends.native.builder import (
     FLOAT32,
     FLOAT64,
@@ -25,9 +24,15 @@ from graphc.backends.native.builder import (
     Value,
 )
 from graphc.backends.native.imports import call, python_object
-from graphc.backends.native.records import FIRST_ARRAY_BASE, Array, Entry, State
-
-SYMBOL = "graphc_entry"
+from graphc.backends.native.records import (
+    CLAIM,
+    ENTRY,
+    EXECUTE,
+    FIRST_ARRAY_BASE,
+    Array,
+    Entry,
+    State,
+)
 
 # Byte offsets in Python's objects, and in NumPy's arrays and dtypes.
 _HEAD = object.__basicsize__
@@ -37,10 +42,6 @@ _SCALAR_TYPE, _KIND, _BYTE_ORDER = _HEAD, _HEAD + 8, _HEAD + 10
 _SWAPPED = ord(">" if sys.byteorder == "little" else "<")
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
-READABLE = 0x001 | 0x100
-"""NumPy's flags for C-contiguous and aligned."""
-WRITABLE = READABLE | 0x400
-
 
 def define(module: Module) -> None:
     """Adds the shortcut to a module that has the driver."""
@@ -48,13 +49,13 @@ def define(module: Module) -> None:
         _accept(fn, *fn.params)
     with module.function("attempt", [POINTER] * 2, POINTER, internal=True) as fn:
         _Attempt(fn, *fn.params).emit()
-    with module.function(SYMBOL, [POINTER, POINTER, INT64], POINTER) as fn:
+    with module.function(ENTRY, [POINTER, POINTER, INT64], POINTER) as fn:
         owner, arguments, count = fn.params
         entry = call(fn, "PyTuple_GetItem", owner, 0).offset(_DATA).load_pointer()
         state, result = Entry.STATE.follow(entry), fn.var(python_object(fn, "None"))
         with (
             fn.if_(count == Entry.INPUTS.get(entry)),
-            fn.if_(fn.call(module.symbols[driver.CLAIM], state) != 0),
+            fn.if_(fn.call(module.symbols[CLAIM], state) != 0),
         ):
             result.set(fn.call(module.symbols["attempt"], entry, arguments))
             with _arrays(fn, entry, Entry.INPUTS, Entry.SAVED) as (_, array):
@@ -140,7 +141,7 @@ class _Attempt:
         self._check_aliases()
         self._allocate()
         program = (Entry.STEPS.follow(entry), Entry.END.follow(entry), cycles.get())
-        stop = fn.call(fn.module.symbols[driver.EXECUTE], self.state, *program)
+        stop = fn.call(fn.module.symbols[EXECUTE], self.state, *program)
         self._fail_if(stop < 0)
         self._decline_if(stop > 0)
         self._give_outputs()
@@ -171,15 +172,18 @@ class _Attempt:
 
     def _check_aliases(self) -> None:
         """Declines if an input that is read late lies in a Variable that is written by then."""
-        fn, entry = self.fn, self.entry
-        with fn.loop(0, Entry.ALIAS_PAIRS.get(entry) * 2, 2) as pair:
-            ranges = []
-            for side in range(2):
-                number = Entry.ALIASES.follow(entry).offset(pair + side, INT64).load(INT64)
-                array = Entry.ARRAYS.follow(entry).offset(number * int(Array.WORDS), INT64)
-                start = self.bases.load_pointer(number).address()
-                ranges.append((start, start + Array.BYTES.get(array)))
-            self._decline_if((ranges[0][0] < ranges[1][1]) & (ranges[1][0] < ranges[0][1]))
+        with self._spans(Entry.LATE) as (start, stop), self._spans(Entry.WRITTEN) as (low, high):
+            self._decline_if((start < high) & (low < stop))
+
+    @contextmanager
+    def _spans(self, numbers: Entry) -> Iterator[tuple[Value, Value]]:
+        """Loops over the first and the last address of some arrays."""
+        table = numbers.follow(self.entry)
+        with self.fn.loop(0, table.load(INT64)) as position:
+            number = table.offset(position + 1, INT64).load(INT64)
+            array = Entry.ARRAYS.follow(self.entry).offset(number * int(Array.WORDS), INT64)
+            start = self.bases.load_pointer(number).address()
+            yield start, start + Array.BYTES.get(array)
 
     def _allocate(self) -> None:
         fn, null = self.fn, self.fn.null()

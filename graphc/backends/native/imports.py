@@ -1,17 +1,26 @@
-"""The functions of Python, NumPy and the C library that the driver and the shortcut call."""
+"""The functions of Python, NumPy and the C library that generated code calls."""
 
 from __future__ import annotations
 
-import ctypes
 import time
 from typing import Any
 
-import numpy as np
-
-from graphc.backends.native.builder import INT32, INT64, POINTER, Function, Type
+from graphc.backends.native.builder import INT32, INT64, POINTER, Function, Module, Type, Value
 
 _SIGNATURES: dict[str, tuple[list[Type], Type | None]] = {
     "clock_gettime": ([INT32, POINTER], INT32),
+    "pthread_attr_destroy": ([POINTER], INT32),
+    "pthread_attr_init": ([POINTER], INT32),
+    "pthread_attr_setstacksize": ([POINTER, INT64], INT32),
+    "pthread_cond_init": ([POINTER] * 2, INT32),
+    "pthread_cond_signal": ([POINTER], INT32),
+    "pthread_cond_wait": ([POINTER] * 2, INT32),
+    "pthread_create": ([POINTER] * 4, INT32),
+    "pthread_mutex_init": ([POINTER] * 2, INT32),
+    "pthread_mutex_lock": ([POINTER], INT32),
+    "pthread_mutex_unlock": ([POINTER], INT32),
+    "sched_yield": ([], INT32),
+    "usleep": ([INT32], INT32),
     "Py_DecRef": ([POINTER], None),
     "Py_IncRef": ([POINTER], None),
     "PyErr_CheckSignals": ([], INT32),
@@ -27,9 +36,6 @@ _SIGNATURES: dict[str, tuple[list[Type], Type | None]] = {
     "PyArray_Scalar": ([POINTER] * 3, POINTER),
     "PyArray_NewFromDescr": ([POINTER, POINTER, INT32, *[POINTER] * 3, INT32, POINTER], POINTER),
 }
-# Their places in NumPy's table of C functions, which are part of its binary interface.
-_NUMPY = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}
-_OBJECTS = {"None": None, "float": float, "ndarray": np.ndarray}
 
 
 def call(fn: Function, name: str, *arguments: Any) -> Any:
@@ -42,22 +48,13 @@ def python_object(fn: Function, name: str) -> Any:
     return fn.address(fn.module.declare(f"object.{name}", []))
 
 
-@ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.POINTER(ctypes.c_int64))  # type: ignore
-def _clock_gettime(clock: int, now: Any) -> int:
-    """For Windows, which has none. Only a profile reads the clock."""
-    now[0], now[1] = divmod(time.perf_counter_ns(), 10**9)
-    return 0
+def now(fn: Function) -> Value:
+    """Emits a reading of the clock, in nanoseconds."""
+    clock = fn.alloca(16)
+    call(fn, "clock_gettime", time.CLOCK_MONOTONIC, clock)
+    return clock.load(INT64) * 10**9 + clock.offset(1, INT64).load(INT64)
 
 
-def addresses() -> dict[str, int]:
-    """Where each lies in this process."""
-    read_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-    start = read_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
-    table = ctypes.cast(start, ctypes.POINTER(ctypes.c_void_p))
-    found = {name: int(table[place]) for name, place in _NUMPY.items()}
-    if not hasattr(time, "clock_gettime"):
-        found["clock_gettime"] = ctypes.cast(_clock_gettime, ctypes.c_void_p).value or 0
-    for name in _SIGNATURES.keys() - found.keys():
-        found[name] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
-    return found | {f"object.{name}": id(value) for name, value in _OBJECTS.items()}
+def used_by(module: Module) -> list[str]:
+    """The outside names that a module has to be linked with."""
+    return [name for name in module.symbols if name in _SIGNATURES or name.startswith("object.")]

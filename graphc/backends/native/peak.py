@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 
-from graphc.backends.native import jit, pool
+from graphc.backends.native import jit, records, support
 from graphc.backends.native.builder import FLOAT32, INT64, POINTER, Module
 from graphc.backends.native.target import Target
 from graphc.schedule.reports import Peak
@@ -40,7 +40,10 @@ def measure(target: Target, threads: int) -> Peak:
             total.set(total.get() + data.offset(position, FLOAT32).load(FLOAT32, 4 * lanes))
         data.store(total.get())
     library = jit.load([jit.compile_object(str(module), target)])
-    parallel, memory = _PARALLEL(pool.start()), np.ones(each * threads, np.float32)
+    parallel, memory = (
+        _PARALLEL(support.library().address(records.PARALLEL)),
+        np.ones(each * threads, np.float32),
+    )
 
     def seconds(name: str) -> float:
         times = []

@@ -3,8 +3,21 @@
 from __future__ import annotations
 
 from enum import IntEnum
+from typing import TYPE_CHECKING
 
-from graphc.backends.native.builder import INT64, Pointer, Value
+from graphc.ir.dtypes import INT64
+
+if TYPE_CHECKING:
+    from graphc.backends.native.builder import Pointer, Value
+
+# The symbols of the code that all programs share, and of the pool's memory.
+EXECUTE, CLAIM, ENTRY = "graphc_execute", "graphc_claim", "graphc_entry"
+PARALLEL, POOL = "graphc_parallel", "graphc_pool"
+
+MAX_THREADS = 256
+POOL_BYTES = MAX_THREADS * 384
+SCRATCH_BYTES = 256 << 10
+"""A thread's room for a product's panel and sums. A caller's stack may be too small for them."""
 
 
 class Field(IntEnum):
@@ -42,7 +55,8 @@ class Step(Field):
 class Launch(Field):
     """GRAIN is the cycles that are worth a thread, or 0 if the kernel cannot be divided.
 
-    An operand is a base's number, an offset, a count, and that many (register, stride).
+    CODE is a base's number. An operand is a base's number, an offset, a count, and that many
+    (register, stride).
     """
 
     CODE, CYCLES, BATCHED, ONCE, GRAIN, PARTS, OPERANDS, REST = range(3, 11)
@@ -66,20 +80,25 @@ class State(Field):
     """
 
     STOP, VALUE, HOST_STEP, HOST_FRAME = range(4)
-    BUSY, THREADS, PYTHON, CALLER, HOST, TIMES, COMMITTED, REGISTERS, BASES, SIZES = range(8, 18)
+    BUSY, THREADS, PYTHON, CALLER, HOST, TIMES, COMMITTED = range(8, 15)
+    REGISTERS, BASES, SCRATCH, SIZES = range(15, 19)
 
 
 class Frame(Field):
     """Where one thread stands. STEP to PARTS describe the work that it is sharing out."""
 
-    STATE, EXAMPLES, FIRST, THREADS, PATIENCE, STEP, FIRST_PART, PARTS, REGISTERS = range(9)
+    STATE, EXAMPLES, FIRST, THREADS, PATIENCE, SCRATCH = range(6)
+    STEP, FIRST_PART, PARTS, REGISTERS = range(6, 10)
 
 
 class Entry(Field):
-    """What the shortcut knows of a program. Its arrays are inputs, Variables, outputs and saved."""
+    """What the shortcut knows of a program. Its arrays are inputs, Variables, outputs and saved.
+
+    LATE and WRITTEN point to a count, and that many arrays' numbers.
+    """
 
     STATE, STEPS, END, CYCLES, BATCHES, BATCH_CYCLES = range(6)
-    ARRAYS, INPUTS, VARIABLES, OUTPUTS, SAVED, ALIASES, ALIAS_PAIRS = range(6, 13)
+    ARRAYS, INPUTS, VARIABLES, OUTPUTS, SAVED, LATE, WRITTEN = range(6, 13)
 
 
 class Array(Field):

@@ -1,4 +1,4 @@
-"""A plan as the words that the driver and the shortcut read."""
+"""From a plan to an image: where each buffer lies, and the words that the driver reads."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from graphc.backends.native import entry, records
+from graphc.backends.native import records
 from graphc.backends.native.code import Code
-from graphc.backends.native.records import Array, Entry, Kind, State
+from graphc.backends.native.image import Arena, Image
+from graphc.backends.native.records import Kind, State
 from graphc.errors import BackendError
-from graphc.ir import Batch, Constant, Variable
+from graphc.ir import Batch, Constant, Type, Variable
 from graphc.ops.primitives import BatchSizeOp
 from graphc.schedule import cost
 from graphc.schedule.memory import aligned
@@ -29,34 +30,31 @@ from graphc.schedule.plan import (
     Sweep,
     walk,
 )
+from graphc.schedule.tiling import total_cycles
 from graphc.schedule.uses import used_by
-
-
-def address(array: NDArray[np.generic]) -> int:
-    """Where an array's data starts."""
-    return int(array.__array_interface__["data"][0])
 
 
 class Layout:
     """Where everything that a plan uses lies during a run.
 
-    The arena holds the State with the batches' sizes, the bases, the shared buffers, and each
-    thread's private ones. The other arrays are inputs, Variables, outputs and saved, in that order.
+    The arena holds the State with the batches' sizes, the bases, the shared buffers, each thread's
+    private ones, and each thread's scratch.
     """
 
     def __init__(self, plan: Plan, threads: int) -> None:
         self.plan = plan
         self.steps = list(walk(plan.steps))
-        variables = {x.node: x for x in plan.buffers if x.role == "variable"}
-        self.variables = [x for x in variables if isinstance(x, Variable)]
+        leaves = dict.fromkeys(x.node for x in plan.buffers)
+        self.variables = [x for x in leaves if isinstance(x, Variable)]
+        self.constants = [x for x in leaves if isinstance(x, Constant)]
         self.saved = [x for x in plan.buffers if x.role == "saved"]
-        self.arrays = [*plan.inputs, *variables.values(), *plan.outputs, *self.saved]
-        self._numbers = {buffer: number for number, buffer in enumerate(self.arrays)}
-        for buffer in plan.buffers:
-            if buffer.role == "variable":
-                self._numbers[buffer] = self._numbers[variables[buffer.node]]
+        based = [*plan.inputs, *self.variables, *plan.outputs, *self.saved, *self.constants]
+        self._numbers: dict[object, int] = {item: number for number, item in enumerate(based)}
+        self.first_function = records.FIRST_ARRAY_BASE + len(based)
 
-        batches = [x.batch for x in self.arrays] + [_sized(x) for x in plan.buffers]
+        batches = [x.batch for x in (*plan.inputs, *plan.outputs, *self.saved)] + [
+            _sized(x) for x in plan.buffers
+        ]
         batches += [step.batch for step in self.steps if isinstance(step, Sweep)]
         self.batches = [batch for batch in dict.fromkeys(batches) if batch is not None]
         counters = [step.counter + 3 for step in self.steps if isinstance(step, Loop)]
@@ -66,17 +64,19 @@ class Layout:
                 f"Scans are nested over {records.MOST_REGISTERS // 3} deep, the limit"
             )
 
-        self.bases_start = 8 * (State.SIZES + len(self.batches))
-        bases_end = self.bases_start + 8 * (records.FIRST_ARRAY_BASE + len(self.arrays))
-        self.shared_start = aligned(bases_end)
-        self.private_start = self.shared_start + plan.shared_bytes
+        kernels = {step.kernel for step in self.steps if isinstance(step, Launch)}
+        bases = 8 * (State.SIZES + len(self.batches))
+        shared = aligned(bases + 8 * (self.first_function + len(kernels)))
+        self.private_start = shared + plan.shared_bytes
         is_shared = any(isinstance(step, Sweep) and step.share for step in self.steps)
         self.private_parts = threads if is_shared else 1
-        self.arena_bytes = self.private_start + self.private_parts * plan.private_bytes
+        scratch = self.private_start + self.private_parts * plan.private_bytes
+        scratch_bytes = threads * records.SCRATCH_BYTES * any(x.is_product for x in kernels)
+        self.arena = Arena(bases, shared, scratch, scratch + scratch_bytes)
 
-        late = [x for step in walk(_after_commit(plan.steps)) for x in used_by(step)]
-        self.late_inputs = sorted({self._numbers[x] for x in late if x.role == "input"})
-        self.written = sorted({self._numbers[x] for x in _written_variables(plan)})
+    def number(self, buffer: Buffer) -> int:
+        """The position of a buffer that is not in the arena, among the image's arrays."""
+        return self._numbers[buffer.node if buffer.role in ("variable", "constant") else buffer]
 
     def size_place(self, batch: Batch) -> int:
         """Where in the arena a batch's length is."""
@@ -89,15 +89,13 @@ class Layout:
             return records.NO_BASE, offset, list(moves)
         size = buffer.dtype.itemsize
         offset, steps = offset * size, [(register, stride * size) for register, stride in moves]
-        if buffer in self._numbers:
-            return records.FIRST_ARRAY_BASE + self._numbers[buffer], offset, steps
-        if isinstance(buffer.node, Constant):
-            return records.NO_BASE, offset + address(buffer.node.value), steps
+        if buffer.role in ("input", "variable", "output", "saved", "constant"):
+            return records.FIRST_ARRAY_BASE + self.number(buffer), offset, steps
         if buffer.role == "private":
             offset += self.private_start + buffer.offset
             steps.append((Register.THREAD, self.plan.private_bytes))
         elif buffer.role == "shared":
-            offset += self.shared_start + buffer.offset
+            offset += self.arena.buffers + buffer.offset
         elif (batch := _sized(buffer)) is not None:
             offset += self.size_place(batch)
         return records.ARENA_BASE, offset, steps
@@ -119,20 +117,21 @@ def _written_variables(plan: Plan) -> list[Buffer]:
     return [buffer for buffer in buffers if buffer is not None and buffer.role == "variable"]
 
 
-def step_table(layout: Layout, code: Code) -> NDArray[np.int64]:
+def _step_table(layout: Layout, code: Code) -> NDArray[np.int64]:
     """The steps, as `records` describes them."""
     words: list[int] = []
+    functions = {kernel: layout.first_function + n for n, kernel in enumerate(code.names)}
     numbers = {step: number for number, step in enumerate(layout.steps)}
 
     def place(buffer: Buffer | None) -> int:
-        return 0 if buffer is None else layout.shared_start + buffer.offset
+        return 0 if buffer is None else layout.arena.buffers + buffer.offset
 
     def add(step: Step) -> None:
         start = len(words)
         if isinstance(step, Launch):
             kernel = step.kernel
             assert len(step.operands) <= records.MOST_OPERANDS
-            words.extend([Kind.LAUNCH, 0, numbers[step], code.address(kernel)])
+            words.extend([Kind.LAUNCH, 0, numbers[step], functions[kernel]])
             words.extend([math.ceil(step.cycles), any(axis.batched for axis in kernel.axes)])
             grain = int(cost.FORK) if kernel.is_divisible else 0
             words.extend([step.once, grain, place(step.parts), len(step.operands)])
@@ -155,46 +154,28 @@ def step_table(layout: Layout, code: Code) -> NDArray[np.int64]:
     return np.array(words, np.int64)
 
 
-def entry_table(
-    layout: Layout, steps: NDArray[np.int64], state: int, cycles: dict[Batch | None, float]
-) -> list[NDArray[np.int64]]:
-    """The Entry, and the other tables that it points to."""
-    tables: list[NDArray[np.int64]] = []
+def image(layout: Layout, code: Code) -> Image:
+    """The plan with its code."""
+    plan = layout.plan
+    late = [x for step in walk(_after_commit(plan.steps)) for x in used_by(step)]
+    return Image(
+        objects=code.objects(),
+        functions=list(code.names.values()),
+        constants=[node.value for node in layout.constants],
+        steps=_step_table(layout, code),
+        inputs=_types(plan.inputs),
+        variables=layout.variables,
+        outputs=_types(plan.outputs),
+        saved=_types(layout.saved),
+        batches=layout.batches,
+        checks=plan.checks,
+        late_inputs=sorted({layout.number(x) for x in late if x.role == "input"}),
+        written=sorted(set(map(layout.number, _written_variables(plan)))),
+        cycles=total_cycles(plan.steps),
+        registers=layout.registers,
+        arena=layout.arena,
+    )
 
-    def table(words: Sequence[float]) -> int:
-        tables.append(np.array([*words, 0], np.int64))
-        return address(tables[-1])
 
-    arrays = []
-    for buffer in layout.arrays:
-        shape = buffer.shape if buffer.batch is None else (0, *buffer.shape)
-        fields = {
-            Array.TYPE: id(buffer.dtype.type),
-            Array.DTYPE: id(buffer.dtype),
-            Array.RANK: len(shape),
-            Array.SHAPE: table(shape),
-            Array.BATCH: -1 if buffer.batch is None else layout.batches.index(buffer.batch),
-            Array.BYTES: buffer.example_bytes,
-            Array.FLAGS: entry.WRITABLE if buffer.role == "variable" else entry.READABLE,
-            Array.CELL: id(buffer.node.cell) if isinstance(buffer.node, Variable) else 0,
-        }
-        arrays += [fields.get(field, 0) for field in Array if field < Array.WORDS]
-    pairs = [(late, written) for late in layout.late_inputs for written in layout.written]
-    variables_end = len(layout.plan.inputs) + len(layout.variables)
-    head = {
-        Entry.STATE: state,
-        Entry.STEPS: address(steps),
-        Entry.END: address(steps) + steps.nbytes,
-        Entry.CYCLES: cycles[None],
-        Entry.BATCHES: len(layout.batches),
-        Entry.BATCH_CYCLES: table([cycles.get(batch, 0) for batch in layout.batches]),
-        Entry.ARRAYS: table(arrays),
-        Entry.INPUTS: len(layout.plan.inputs),
-        Entry.VARIABLES: variables_end,
-        Entry.OUTPUTS: variables_end + len(layout.plan.outputs),
-        Entry.SAVED: len(layout.arrays),
-        Entry.ALIASES: table([number for pair in pairs for number in pair]),
-        Entry.ALIAS_PAIRS: len(pairs),
-    }
-    table([head[field] for field in Entry])
-    return tables[::-1]
+def _types(buffers: Sequence[Buffer]) -> list[Type]:
+    return [Type(x.shape, x.dtype, x.batch) for x in buffers]

@@ -10,24 +10,20 @@ threads go to whoever is free. While the pool is in use, other callers run all t
 
 from __future__ import annotations
 
-import time
-
+from graphc.backends.native import imports
 from graphc.backends.native.builder import (
     BOOL,
-    INT32,
     INT64,
     POINTER,
     Function,
     Module,
     Pointer,
     Symbol,
-    Type,
     Value,
 )
+from graphc.backends.native.imports import call
+from graphc.backends.native.records import MAX_THREADS, PARALLEL, POOL, POOL_BYTES
 from graphc.backends.native.target import Target
-
-SYMBOL = "graphc_parallel"
-MAX_THREADS = 256
 
 _STACK_BYTES = 8 << 20
 _EAGER_NANOSECONDS = 50_000  # A waiting thread keeps its core for this long,
@@ -37,57 +33,28 @@ _NAP_MICROSECONDS = 100
 
 # The shared memory is an array of blocks; the byte offsets of their fields follow. Fields that
 # different threads write lie 128 bytes apart, since processors fetch cache lines in pairs.
-MEMORY = "graphc_pool"
-BLOCK_BYTES = 384
+_BLOCK_BYTES = POOL_BYTES // MAX_THREADS
 # Block 0: the threads allowed, whether a caller has the pool, the workers, and the next part.
-LIMIT, _BUSY, _WORKERS, _NEXT = 0, 8, 16, 128
+_LIMIT, _BUSY, _WORKERS, _NEXT = 0, 8, 16, 128
 # Block i, the mailbox of worker i: its state, the job, and what it sleeps on.
 _STATE, _TASK, _ARG, _PARTS, _THREADS, _PART, _MUTEX, _CONDITION = 0, 8, 16, 24, 32, 40, 128, 256
 _IDLE, _POSTED, _RUNNING, _ASLEEP = range(4)
 
-LIBC: dict[str, list[Type]] = {
-    "clock_gettime": [INT32, POINTER],
-    "pthread_attr_destroy": [POINTER],
-    "pthread_attr_init": [POINTER],
-    "pthread_attr_setstacksize": [POINTER, INT64],
-    "pthread_cond_init": [POINTER, POINTER],
-    "pthread_cond_signal": [POINTER],
-    "pthread_cond_wait": [POINTER, POINTER],
-    "pthread_create": [POINTER, POINTER, POINTER, POINTER],
-    "pthread_mutex_init": [POINTER, POINTER],
-    "pthread_mutex_lock": [POINTER],
-    "pthread_mutex_unlock": [POINTER],
-    "sched_yield": [],
-    "usleep": [INT32],
-}
 
-
-def build(target: Target, threaded: bool) -> Module:
-    """The pool's module. Unless it is `threaded`, it has no workers and needs nothing of `LIBC`."""
+def build(target: Target) -> Module:
+    """The pool's module."""
     module = Module(target)
-    module.variable(MEMORY, MAX_THREADS * BLOCK_BYTES, internal=False)
-    with module.function(SYMBOL, [POINTER, POINTER, INT64]) as fn:
+    module.variable(POOL, POOL_BYTES, internal=False)
+    with module.function(PARALLEL, [POINTER, POINTER, INT64]) as fn:
         task, arg, parts = fn.params
-        if threaded:
-            _Emitter(module).share_out(fn)
+        _Emitter(module).share_out(fn)
         with fn.loop(0, parts) as part:
             fn.call(task, arg, part)
     return module
 
 
 def _field(fn: Function, offset: int, block: Value | int = 0) -> Pointer:
-    return fn.address(fn.module.symbols[MEMORY]).offset(block * BLOCK_BYTES + offset)
-
-
-def _libc(fn: Function, name: str, *arguments: Pointer | int) -> Value:
-    status: Value = fn.call(fn.module.declare(name, LIBC[name], INT32), *arguments)
-    return status
-
-
-def _now(fn: Function) -> Value:
-    clock = fn.alloca(16)
-    _libc(fn, "clock_gettime", time.CLOCK_MONOTONIC, clock)
-    return clock.load(INT64) * 10**9 + clock.offset(1, INT64).load(INT64)
+    return fn.address(fn.module.symbols[POOL]).offset(block * _BLOCK_BYTES + offset)
 
 
 def _run_leftovers(fn: Function, task: Pointer, arg: Pointer, parts: Value, threads: Value) -> None:
@@ -121,12 +88,12 @@ class _Emitter:
                     with fn.if_(cell.atomic_load(INT64, "acquire") != value):
                         fn.ret(True)
                     fn.pause()
-                now = _now(fn)
+                now = imports.now(fn)
                 began.set(fn.select(began.get() == 0, now, began.get()))
                 with fn.if_(now - began.get() > patience):
                     fn.ret(False)
                 with fn.if_(now - began.get() > _EAGER_NANOSECONDS):
-                    _libc(fn, "sched_yield")
+                    call(fn, "sched_yield")
         return fn.symbol
 
     def _define_worker(self) -> Symbol:
@@ -150,15 +117,15 @@ class _Emitter:
     def _sleep(self, fn: Function, mailbox: Pointer) -> None:
         state, mutex = mailbox.offset(_STATE), mailbox.offset(_MUTEX)
         with fn.if_(state.compare_exchange(_IDLE, _ASLEEP)):
-            _libc(fn, "pthread_mutex_lock", mutex)
+            call(fn, "pthread_mutex_lock", mutex)
             with fn.while_(lambda: state.atomic_load(INT64) == _ASLEEP):
-                _libc(fn, "pthread_cond_wait", mailbox.offset(_CONDITION), mutex)
-            _libc(fn, "pthread_mutex_unlock", mutex)
+                call(fn, "pthread_cond_wait", mailbox.offset(_CONDITION), mutex)
+            call(fn, "pthread_mutex_unlock", mutex)
 
     def share_out(self, fn: Function) -> None:
         """Runs the job on the pool and returns, if the pool is wanted and free."""
         task, arg, parts = fn.params
-        wanted = fn.minimum(parts, _field(fn, LIMIT).atomic_load(INT64, "monotonic"))
+        wanted = fn.minimum(parts, _field(fn, _LIMIT).atomic_load(INT64, "monotonic"))
         with fn.if_(wanted > 1), fn.if_(_field(fn, _BUSY).compare_exchange(0, 1)):
             self._start_workers(fn, wanted - 1)
             threads = fn.minimum(wanted, _field(fn, _WORKERS).load(INT64) + 1)
@@ -187,27 +154,27 @@ class _Emitter:
         with fn.loop(count.load(INT64), needed):
             number = count.load(INT64) + 1
             mailbox = _field(fn, 0, number)
-            _libc(fn, "pthread_mutex_init", mailbox.offset(_MUTEX), fn.null())
-            _libc(fn, "pthread_cond_init", mailbox.offset(_CONDITION), fn.null())
-            _libc(fn, "pthread_attr_init", attributes)
-            _libc(fn, "pthread_attr_setstacksize", attributes, _STACK_BYTES)
+            call(fn, "pthread_mutex_init", mailbox.offset(_MUTEX), fn.null())
+            call(fn, "pthread_cond_init", mailbox.offset(_CONDITION), fn.null())
+            call(fn, "pthread_attr_init", attributes)
+            call(fn, "pthread_attr_setstacksize", attributes, _STACK_BYTES)
             entry = fn.address(self.worker)
-            with fn.if_(_libc(fn, "pthread_create", handle, attributes, entry, mailbox) == 0):
+            with fn.if_(call(fn, "pthread_create", handle, attributes, entry, mailbox) == 0):
                 count.store(number)
-            _libc(fn, "pthread_attr_destroy", attributes)
+            call(fn, "pthread_attr_destroy", attributes)
 
     def _post(self, fn: Function, mailbox: Pointer, job: dict[int, Value | Pointer]) -> None:
         for offset, item in job.items():
             mailbox.offset(offset).store(item)
         with fn.if_(mailbox.offset(_STATE).atomic("xchg", fn.const(_POSTED)) == _ASLEEP):
             # Once it has had the mutex, the worker either waits already or will see the new state.
-            _libc(fn, "pthread_mutex_lock", mailbox.offset(_MUTEX))
-            _libc(fn, "pthread_mutex_unlock", mailbox.offset(_MUTEX))
-            _libc(fn, "pthread_cond_signal", mailbox.offset(_CONDITION))
+            call(fn, "pthread_mutex_lock", mailbox.offset(_MUTEX))
+            call(fn, "pthread_mutex_unlock", mailbox.offset(_MUTEX))
+            call(fn, "pthread_cond_signal", mailbox.offset(_CONDITION))
 
     def _await(self, fn: Function, state: Pointer) -> None:
         with (
             fn.if_(~fn.call(self.spin, state, _RUNNING, _PATIENT_NANOSECONDS)),
             fn.while_(lambda: state.atomic_load(INT64, "acquire") == _RUNNING),
         ):
-            _libc(fn, "usleep", _NAP_MICROSECONDS)
+            call(fn, "usleep", _NAP_MICROSECONDS)

@@ -16,7 +16,7 @@ from unittest import mock
 
 import numpy as np
 
-from graphc.backends.native import code, executable, target
+from graphc.backends.native import code, compiler, executable, loaded, target
 from graphc.schedule import cost, planner
 from tests import random_graphs
 
@@ -43,7 +43,7 @@ def _empty(shape, dtype, at_end):
 @contextlib.contextmanager
 def guarded(at_end):
     """Native programs that are compiled inside have a guard after each buffer, or before it."""
-    original = executable.NativeExecutable._run
+    original = loaded.Loaded.run
 
     def pack(spans, _):
         offsets, top = {}, PAGE
@@ -52,17 +52,25 @@ def guarded(at_end):
             top += _pages(buffer.nbytes) + PAGE
         return offsets, top
 
-    class Arena(executable._Arena):
-        def __init__(self, layout, threads):
-            def allocate(shape, dtype):
-                memory = mmap.mmap(-1, layout.arena_bytes + PAGE)
-                return np.ndarray(shape, dtype, memory, -layout.shared_start % PAGE)
+    compile_plainly, layouts = compiler.Compilation.__init__, {}
 
-            with mock.patch.object(executable, "aligned_empty", allocate):
-                super().__init__(layout, threads)
+    def compile_noting_layout(self, *arguments):
+        compile_plainly(self, *arguments)
+        layouts[id(self.image)] = self.layout
+
+    class Arena(loaded._Arena):
+        def __init__(self, image, *rest):
+            def allocate(shape, dtype):
+                memory = mmap.mmap(-1, image.arena.size + 2 * PAGE)
+                return np.ndarray(shape, dtype, memory, -image.arena.buffers % PAGE)
+
+            with mock.patch.object(loaded, "aligned_empty", allocate):
+                super().__init__(image, *rest)
+            _forbid(self.address + image.arena.size)
+            layout = layouts[id(image)]
             own = layout.plan.private_bytes
             starts = {
-                "shared": [layout.shared_start],
+                "shared": [image.arena.buffers],
                 "private": [layout.private_start + n * own for n in range(layout.private_parts)],
             }
             for buffer in layout.plan.buffers:
@@ -79,7 +87,7 @@ def guarded(at_end):
     def run(self, inputs, values, *rest):
         copies = list(map(moved, values))
         numpy = SimpleNamespace(**{**vars(np), "empty": lambda *form: _empty(*form, at_end)})
-        with mock.patch.object(executable, "np", numpy):
+        with mock.patch.object(loaded, "np", numpy):
             results = original(self, list(map(moved, inputs)), copies, *rest)
         for value, copy in zip(values, copies):
             value[...] = copy
@@ -87,8 +95,10 @@ def guarded(at_end):
 
     with (
         mock.patch.object(planner, "pack", pack),
-        mock.patch.object(executable, "_Arena", Arena),
-        mock.patch.object(executable.NativeExecutable, "_run", run),
+        mock.patch.object(compiler.Compilation, "__init__", compile_noting_layout),
+        mock.patch.object(executable, "Shelf", lambda *_: mock.Mock(get=lambda: None)),
+        mock.patch.object(loaded, "_Arena", Arena),
+        mock.patch.object(loaded.Loaded, "run", run),
     ):
         yield
 

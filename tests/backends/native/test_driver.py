@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import signal
+import threading
 
 import numpy as np
 import pytest
@@ -64,7 +65,7 @@ def test_a_reduction_that_is_taken_in_waves_counts_every_term_once(monkeypatch, 
     x = graph.Placeholder((12_000,))
     pairs = (x[:, None] - x) % 4
     program = graph.compile(pairs.sum(), [x], backend="native")
-    assert program._executable.plan.steps[0].cycles > 2**driver._WAVE_SHIFT
+    assert program._executable.compilation.plan.steps[0].cycles > 2**driver._WAVE_SHIFT
     for _ in range(2):
         assert program(np.arange(12_000.0)) == 12_000**2 * 1.5
 
@@ -117,4 +118,18 @@ def test_many_threads_do_not_each_get_a_large_gradient(monkeypatch, is_table):
     x = graph.Placeholder((4096,), batched=True, dtype="int64" if is_table else "float32")
     loss = graph.BatchSum(graph.Tanh(weights[x[:3]] if is_table else x @ weights).sum())
     program = graph.compile(graph.Grad(loss, weights), [weights, x], backend="native")
-    assert program._executable.layout.arena_bytes < 8 * 4 * weights.size
+    assert program._executable.compilation.image.arena.size < 8 * 4 * weights.size
+
+
+def test_a_large_product_runs_on_a_thread_with_a_small_stack():
+    a, b = (graph.Placeholder((600, 2000), dtype="float32") for _ in range(2))
+    program, results = graph.compile(a @ b.T, [a, b], backend="native"), []
+    ones = np.ones(a.shape, np.float32)
+    before = threading.stack_size(128 << 10)
+    try:
+        thread = threading.Thread(target=lambda: results.append(program(ones, ones)))
+        thread.start()
+    finally:
+        threading.stack_size(before)
+    thread.join()
+    np.testing.assert_array_equal(results[0], np.full((600, 600), 2000))

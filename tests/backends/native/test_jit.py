@@ -118,7 +118,7 @@ def test_the_processor_can_be_chosen(monkeypatch, name, facts):
     chosen = target.host()
     assert (chosen.vector_bytes, chosen.registers, chosen.has_fma) == facts
     assert not chosen.has_masks
-    assert "pthread_create" in jit.assembly(str(workers.build(chosen, threaded=True)), chosen)
+    assert "pthread_create" in jit.assembly(str(workers.build(chosen)), chosen)
 
 
 def test_an_unknown_processor_is_refused(monkeypatch):

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from graphc.backends.native import pool, target, workers
+from graphc.backends.native import cores, records, support
 from graphc.backends.native.builder import INT64, POINTER, Module
 from graphc.errors import BackendError
 from tests.backends.harness import link
@@ -19,7 +19,9 @@ from tests.backends.harness import link
 TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 PARALLEL = ctypes.CFUNCTYPE(None, TASK, ctypes.c_void_p, ctypes.c_int64)
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="the pool has one thread here")
+
+def start_pool():
+    return support.library().address(records.PARALLEL)
 
 
 @pytest.fixture
@@ -27,14 +29,14 @@ def address(monkeypatch):
     """The pool's function, with three threads."""
     with monkeypatch.context() as patch:
         patch.setenv("GRAPHC_THREADS", "3")
-        yield pool.start()
-    pool.start()
+        yield start_pool()
+    start_pool()
 
 
 def counting(address):
     """`count(counters, parts, rounds)`: each part adds 1; gives how many were unfinished."""
     module = Module()
-    parallel = module.declare(pool.SYMBOL, [POINTER, POINTER, INT64])
+    parallel = module.declare(records.PARALLEL, [POINTER, POINTER, INT64])
     with module.function("task", [POINTER, INT64], internal=True) as task:
         counters, part = task.params
         counter = counters.offset(part, INT64)
@@ -51,7 +53,7 @@ def counting(address):
                 missed = counters.offset(part, INT64).load(INT64) != done + 1
                 wrong.set(wrong.get() + missed.astype(INT64))
         fn.ret(wrong.get())
-    return link(module, symbols={pool.SYMBOL: address})
+    return link(module, symbols={records.PARALLEL: address})
 
 
 def meet(address, parts):
@@ -68,7 +70,7 @@ def meet(address, parts):
 
 def run_script(body):
     """Runs a new interpreter, which must end by itself."""
-    start = "import os, time\nfrom tests.backends.native.test_pool import *\nat = pool.start()\n"
+    start = "import os, time\nfrom tests.backends.native.test_pool import *\nat = start_pool()\n"
     subprocess.run(
         [sys.executable, "-c", start + textwrap.dedent(body)],
         env={**os.environ, "GRAPHC_THREADS": "3"},
@@ -109,14 +111,6 @@ def test_a_task_may_call_the_pool(address):
     assert sorted(done) == [(outer, part) for outer in (1, 2, 3) for part in (0, 1)]
 
 
-def test_without_pthreads_the_caller_does_everything():
-    done = []
-    task = TASK(lambda _, part: done.append(part))
-    parallel = link(workers.build(target.host(), threaded=False), pool.SYMBOL)
-    parallel(ctypes.cast(task, ctypes.c_void_p).value, 0, 3)
-    assert done == [0, 1, 2]
-
-
 def test_workers_sleep_wake_survive_a_fork_and_let_the_process_end():
     run_script("""
         meet(at, 3)
@@ -136,17 +130,17 @@ def test_workers_sleep_wake_survive_a_fork_and_let_the_process_end():
 def test_a_bad_thread_count_is_refused(monkeypatch, text):
     monkeypatch.setenv("GRAPHC_THREADS", text)
     with pytest.raises(BackendError, match=f"GRAPHC_THREADS.*{text}"):
-        pool.thread_count()
+        cores.thread_count()
 
 
 def test_the_default_respects_the_affinity_mask(monkeypatch):
     monkeypatch.delenv("GRAPHC_THREADS", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {5}, raising=False)
-    assert pool.thread_count() == 1
+    assert cores.thread_count() == 1
 
 
 @pytest.mark.parametrize(
-    ("files", "cores"),
+    ("files", "quota"),
     [
         ({}, math.inf),
         ({"self": "0::/a", "a/cpu.max": "max 100000"}, math.inf),
@@ -163,8 +157,8 @@ def test_the_default_respects_the_affinity_mask(monkeypatch):
         ),
     ],
 )
-def test_the_tightest_control_group_sets_the_quota(tmp_path, files, cores):
+def test_the_tightest_control_group_sets_the_quota(tmp_path, files, quota):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert pool.cgroup_quota(tmp_path / "self", tmp_path) == cores
+    assert cores.cgroup_quota(tmp_path / "self", tmp_path) == quota

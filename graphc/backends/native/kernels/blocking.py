@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 
+from graphc.backends.native.records import SCRATCH_BYTES
 from graphc.backends.native.target import Target
 from graphc.schedule.kernel import Kernel
 
@@ -18,7 +19,7 @@ ROWS_WORTH_PACKING = 32
 _TALLEST_TILE = 8
 _FEW_EXAMPLES = 16
 _MANY_ROWS = 256
-_STACK_BYTES = 256 << 10
+_TILES_PER_EPILOGUE = 2
 # Rows that lie this many bytes apart compete for a few lines of each cache, and defeat prefetching.
 _FAR = 2048
 _DEPTH_OF_FAR_ROWS = 128
@@ -50,7 +51,7 @@ class Blocking:
         is_long = not any(kernel.axes[n].batched for n in depth[1:])
         self.may_pack = self.must_pack or (is_spread and is_long and rows >= ROWS_WORTH_PACKING)
 
-        budget = min(target.l2_bytes // 4, _STACK_BYTES)
+        budget = min(target.l2_bytes // 4, SCRATCH_BYTES)
         room = min(budget // 2 // self._bytes(self.width), 1024)
         self.prefetches = self._bytes(self.left[depth[-1]]) >= 2 * _FAR
         """Whether each step of the depth asks for the left factor of a later tile."""
@@ -61,8 +62,11 @@ class Blocking:
         self.inside = depth[first:]
         """The depth axes that a tile runs over: of the first, `block` steps, or all if None."""
         tiles = (budget - room * self._bytes(self.width)) // self._bytes(self.height * self.width)
-        self.stretch = max(tiles, 2) * self.height
+        self.stretch = max(tiles, _TILES_PER_EPILOGUE) * self.height
         """The rows whose sums are kept from one block of the depth to the next."""
+        self.group = _TILES_PER_EPILOGUE * self.height
+        """The rows that one pass of the epilogue takes."""
+        self.sums_bytes = self._bytes(self.width * (self.stretch if self.block else self.group))
 
     def _bytes(self, elements: int) -> int:
         return abs(elements) * self.dtype.itemsize

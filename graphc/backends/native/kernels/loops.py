@@ -21,7 +21,7 @@ from graphc.backends.native.builder import (
 from graphc.schedule import cost
 from graphc.schedule.kernel import Kernel
 
-PARAMS: list[Type] = [POINTER, INT64, INT64, INT64, INT64]
+PARAMS: list[Type] = [POINTER, INT64, INT64, INT64, INT64, POINTER]
 
 # A body of up to this many cycles is short: loop overhead and latency show, and copies are cheap.
 _SHORT_BODY = 8.0
@@ -62,8 +62,7 @@ class Loops:
         self.fn, self.kernel = fn, kernel
         self.outlines = is_frugal and sum(map(cost.is_long, kernel.terms)) > _MOST_INLINED
         self._table: Pointer = fn.params[0]
-        self.examples, first, self.part, self.parts = fn.params[1:]
-        self._scratch: dict[str, Pointer] = {}
+        self.examples, first, self.part, self.parts, self.scratch = fn.params[1:]
         self.is_first = first != 0
         self.lanes = cost.lane_count(kernel.terms, fn.target.vector_bytes)
         # Without loops, or registers to keep it in, an address is best loaded where it is used.
@@ -74,12 +73,6 @@ class Loops:
     def pointer(self, operand: int) -> Pointer:
         """The address of an operand's first element."""
         return self._pointers[operand] if self._pointers else self._table.load_pointer(operand)
-
-    def scratch(self, purpose: str, nbytes: int) -> Pointer:
-        """Stack memory, which the branches of one kernel share."""
-        if purpose not in self._scratch:
-            self._scratch[purpose] = self.fn.alloca(nbytes)
-        return self._scratch[purpose]
 
     def extent(self, *axes: int) -> Value:
         """The number of points on the axes."""

@@ -8,6 +8,7 @@ from graphc.backends.native.builder import INT64, Pointer, Value
 from graphc.backends.native.kernels.blocking import Blocking
 from graphc.backends.native.kernels.loops import Counters, Loops, Ranges, first_lanes
 from graphc.backends.native.kernels.transposing import transposer
+from graphc.backends.native.records import SCRATCH_BYTES
 
 
 class Panel(NamedTuple):
@@ -46,7 +47,8 @@ def fetch(loops: Loops, plan: Blocking, panel: Panel, packs: Value) -> Source:
         dense[axis] = size
         is_cut = plan.block is not None and axis == plan.inside[0]
         size *= (plan.block or 0) if is_cut else loops.kernel.axes[axis].size
-    copy = loops.scratch("panel", size * dtype.itemsize)
+    assert plan.sums_bytes + size * dtype.itemsize <= SCRATCH_BYTES
+    copy = loops.scratch.offset(plan.sums_bytes)
     with fn.if_(packs):
         _pack(loops, plan, panel, start, copy, dense)
     strides = {axis: fn.select(packs, dense[axis], own[axis]) for axis in own}

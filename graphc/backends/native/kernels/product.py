@@ -1,7 +1,7 @@
 """The emitter of matrix products, convolutions included.
 
 A panel of the right factor is taken through all the rows, a tile of registers at a time. Tiles
-leave their sums on the stack, so that the epilogue is written once for tiles of every height.
+leave their sums in scratch memory, so that the epilogue is written once for tiles of every height.
 """
 
 from __future__ import annotations
@@ -17,7 +17,6 @@ from graphc.backends.native.kernels.loops import Counter, Counters, Loops, units
 from graphc.backends.native.kernels.panels import Panel, Source
 from graphc.backends.native.kernels.tiles import Tiles, tiles_function
 
-_TILES_PER_EPILOGUE = 2
 _MANY_ROWS = 64
 
 
@@ -31,9 +30,7 @@ class _Product:
         self.loops, self.fn, self.kernel = loops, loops.fn, loops.kernel
         self.plan = plan = Blocking(self.kernel, self.fn.target)
         loops.lanes = plan.lanes
-        self.group = _TILES_PER_EPILOGUE * plan.height
-        rows = self.group if plan.block is None else plan.stretch
-        self.sums = loops.scratch("sums", rows * plan.width * plan.dtype.itemsize)
+        self.sums: Pointer = loops.scratch
 
     def emit(self) -> None:
         """Takes this part's run of (product, panel, tile), with the tile varying fastest."""
@@ -84,8 +81,8 @@ class _Product:
             with fn.loop(0, fn.maximum(blocks, 1)) as block:
                 panel = self._depth_block(columns, block, blocks)
                 source = panels.fetch(self.loops, plan, panel, packs)
-                with fn.loop(top, bottom, self.group) as first:
-                    last = fn.minimum(first + self.group, bottom)
+                with fn.loop(top, bottom, plan.group) as first:
+                    last = fn.minimum(first + plan.group, bottom)
                     kept = fn.select(is_deep, first - top, 0)
                     sums = self.sums.offset(kept * plan.width, plan.dtype)
                     self._tiles(panel, source, sums, first, last, block)

@@ -1,0 +1,95 @@
+"""Keeps images in the disk cache, so that a graph that has been seen before is not scheduled again.
+
+An image is filed under a digest of the lowered graph, and refers to its nodes by their numbers.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import pickle
+from collections.abc import Hashable
+from types import SimpleNamespace
+from typing import Any
+
+from graphc.backends import cache
+from graphc.backends.native.image import Image
+from graphc.ir import Computation, Constant, Node, bodies, with_references
+from graphc.ops.primitives import CheckIndex, HostOp
+
+
+class Shelf:
+    """The place for one computation's image. `setting` names all else that the image depends on."""
+
+    def __init__(self, computation: Computation, setting: str) -> None:
+        nodes = with_references(_ends(computation), _inner_ends)
+        values = [node.value for node in nodes if isinstance(node, Constant)]
+        self._known = [*nodes, *values]
+        self._numbers = {id(item): number for number, item in enumerate(self._known)}
+        # Scheduling rebuilds a check, but its message stays that of the graph's own.
+        checks = [node for node in nodes if isinstance(node.op, CheckIndex)]
+        self._checks = {_message(node): node for node in checks}
+        self._key = None
+        # A host call needs the plan itself.
+        if cache.directory() and not any(isinstance(node.op, HostOp) for node in nodes):
+            rows = [(node.op, node.type, node.inputs) for node in nodes]
+            alike = [self._checks[_message(node)] for node in checks]
+            digest = hashlib.sha256()
+            self._dump([computation, rows, alike], SimpleNamespace(write=digest.update))
+            pickle.dump(values, SimpleNamespace(write=digest.update), pickle.HIGHEST_PROTOCOL)
+            self._key = f"image of {digest.hexdigest()} for {setting}"
+
+    def get(self) -> Image | None:
+        """The image, if it and its code are in the cache."""
+        data = self._key and cache.get(self._key)
+        if not data:
+            return None
+        image: Image = _Reader(io.BytesIO(data), self._known).load()
+        objects = {key: code for key in image.objects if (code := cache.get(key)) is not None}
+        return image._replace(objects=objects) if len(objects) == len(image.objects) else None
+
+    def put(self, image: Image) -> None:
+        """Keeps an image, without the code, which has its own entries."""
+        checks = [self._checks.get(_message(node)) for node in image.checks]
+        found = [node for node in checks if node is not None]
+        if self._key and len(found) == len(checks):
+            file = io.BytesIO()
+            self._dump(
+                image._replace(objects=dict.fromkeys(image.objects, b""), checks=found), file
+            )
+            cache.put(self._key, file.getvalue())
+
+    def _dump(self, value: object, file: Any) -> None:
+        _Writer(file, self._numbers).dump(value)
+
+
+class _Writer(pickle.Pickler):
+    def __init__(self, file: Any, numbers: dict[int, int]) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.numbers = numbers
+
+    def persistent_id(self, value: object) -> object:
+        if isinstance(value, Computation):
+            return value.inputs, value.outputs, value.updates, value.checks
+        return self.numbers.get(id(value))
+
+
+class _Reader(pickle.Unpickler):
+    def __init__(self, file: Any, known: list[Any]) -> None:
+        super().__init__(file)
+        self.known = known
+
+    def persistent_load(self, number: int) -> Any:
+        return self.known[number]
+
+
+def _ends(computation: Computation) -> list[Node]:
+    return [*computation.inputs, *(x for x, _ in computation.updates), *computation.roots]
+
+
+def _inner_ends(node: Node) -> list[Node]:
+    return [x for body in bodies(node.op) for x in _ends(body)]
+
+
+def _message(check: Node) -> Hashable:
+    return check.op, id(check.provenance), check.inputs[0].dtype

@@ -1,0 +1,64 @@
+"""Loads the code that all programs share: the thread pool, the driver and the shortcut."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+import os
+import pickle
+from types import ModuleType
+
+import numpy as np
+
+from graphc.backends import cache
+from graphc.backends.native import cores, jit, llvm, records, target
+
+# Their places in NumPy's table of C functions, which are part of its binary interface.
+_NUMPY = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}
+_OBJECTS = {"object.None": None, "object.float": float, "object.ndarray": np.ndarray}
+
+
+def compiler() -> ModuleType:
+    """The module that makes code. It is slow to import, and needless if the cache has the code."""
+    return importlib.import_module(f"{__package__}.compiler")
+
+
+def library() -> jit.Library:
+    """The shared code, with a pool that may now use `thread_count()` threads.
+
+    Its addresses are valid for the life of the process, and in its forks. A worker starts when a
+    job first has a part for it.
+    """
+    count = cores.thread_count()
+    with llvm.binding():  # Its lock keeps two threads from loading one each.
+        loaded = _load()
+    ctypes.c_int64.from_address(loaded.address(records.POOL)).value = count
+    return loaded
+
+
+@functools.cache
+def _load() -> jit.Library:
+    machine = target.named("host")
+
+    def build() -> bytes:
+        return pickle.dumps(compiler().support(machine))
+
+    objects, names = pickle.loads(cache.fetch(f"support for {machine}", build))
+    loaded = jit.load(objects, {name: _address(name) for name in names})
+    # A forked child has none of its parent's threads: it keeps only the limit, the first word.
+    rest = (loaded.address(records.POOL) + 8, 0, records.POOL_BYTES - 8)
+    os.register_at_fork(after_in_child=lambda: ctypes.memset(*rest))
+    return loaded
+
+
+def _address(name: str) -> int:
+    """Where an object, or a function of NumPy, Python or the C library, lies in this process."""
+    if name in _OBJECTS:
+        return id(_OBJECTS[name])
+    if name not in _NUMPY:
+        return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+    read_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
+    start = read_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
+    return int(ctypes.cast(start, ctypes.POINTER(ctypes.c_void_p))[_NUMPY[name]])
