@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -19,9 +18,7 @@ __all__ = ["Library", "assembly", "compile_object", "load"]
 DEFAULT_LEVEL = 2
 
 # JITLink keeps an object's sections together, so constants can be addressed relative to the code.
-# It does not link for Windows, where addresses must be absolute.
-_USE_JITLINK = os.name != "nt"
-_ADDRESSING = {"reloc": "pic", "codemodel": "small"} if _USE_JITLINK else {}
+_ADDRESSING = {"reloc": "pic", "codemodel": "small"}
 _LIBRARY_NAME = "graphc"
 
 
@@ -66,7 +63,7 @@ def load(objects: Iterable[bytes], symbols: Mapping[str, int] | None = None) -> 
         for name, address in (symbols or {}).items():
             linker.import_symbol(name, address)
         # An engine keeps some of every library until it is closed, so each has its own.
-        engine = llvm.create_lljit_compiler(use_jit_link=_USE_JITLINK, suppress_errors=True)
+        engine = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
         return Library(engine, linker.link(engine, _LIBRARY_NAME))
 
 

@@ -1,7 +1,5 @@
 import ctypes
 import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -60,27 +58,6 @@ def test_an_old_llvmlite_is_named(monkeypatch):
     monkeypatch.setattr("llvmlite.binding.llvm_version_info", (15, 0, 7))
     with pytest.raises(BackendError, match=r"llvmlite 0\.45 or newer"):
         llvm._import_binding.__wrapped__()
-
-
-LIKE_WINDOWS = """
-import time
-import numpy as np
-from graphc import graph
-from graphc.backends.native import jit, pool
-
-del time.clock_gettime, time.CLOCK_MONOTONIC
-jit._USE_JITLINK, jit._ADDRESSING, pool._HAS_PTHREADS = False, {}, False
-x = graph.Placeholder((3,), batched=True)
-program = graph.compile(graph.BatchSum(graph.Exp(x)), [x], backend="native")
-assert program(np.zeros((999, 3))).tolist() == [999] * 3
-assert "exp" in str(program.profile(np.zeros((999, 3)))).lower()
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="imitates Windows")
-def test_programs_run_without_jitlink_pthreads_and_the_clock_of_posix():
-    environment = os.environ | {"GRAPHC_CACHE_DIR": ""}
-    subprocess.run([sys.executable, "-c", LIKE_WINDOWS], env=environment, check=True)
 
 
 def test_faults_are_backend_errors():
