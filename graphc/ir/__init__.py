@@ -3,7 +3,7 @@
 This package is internal, and may change in any release.
 """
 
-from graphc.ir import pickling  # noqa: F401 (it teaches Node to pickle)
+from graphc.ir import pickling  # It teaches Node to pickle.
 from graphc.ir.computation import Computation, bodies
 from graphc.ir.dtypes import DType, as_array, as_dtype, default_dtype, default_float, promote
 from graphc.ir.leaves import Constant, Leaf, NodeLike, Placeholder, Variable, as_node
@@ -31,45 +31,3 @@ from graphc.ir.traversal import (
     with_references,
 )
 from graphc.ir.types import Batch, Shape, Type, as_batch, as_shape, describe_batch
-
-__all__ = [
-    "Array",
-    "Batch",
-    "Computation",
-    "Constant",
-    "DType",
-    "Leaf",
-    "Node",
-    "NodeLike",
-    "Op",
-    "Output",
-    "Placeholder",
-    "Provenance",
-    "Shape",
-    "Type",
-    "Variable",
-    "as_array",
-    "as_batch",
-    "as_dtype",
-    "as_node",
-    "as_shape",
-    "bodies",
-    "building",
-    "consumers",
-    "converge",
-    "default_dtype",
-    "default_float",
-    "dependents",
-    "describe_batch",
-    "joint_batch",
-    "label",
-    "memo_of",
-    "outputs_of",
-    "owner_of",
-    "promote",
-    "rebuild",
-    "redirected",
-    "topological",
-    "with_inputs",
-    "with_references",
-]

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from graphc.ir import Array, DType, Node, NodeLike, Op, Type, as_node
+from graphc.ir import Array, DType, Node, NodeLike, Type, as_node
 from graphc.ir.dtypes import FLOAT64
 from graphc.ir.fields import SortedAxes
 from graphc.ops.arithmetic import Clip, Maximum
-from graphc.ops.axes import Axes, as_axes, shifted
-from graphc.ops.elementwise import apply, cast, define, floating, like, widened
+from graphc.ops.axes import AlongAxes, Axes, sorted_axes
+from graphc.ops.elementwise import Pointwise, apply, cast, define, floating, like, widened
 from graphc.ops.functions import Exp, Log
 from graphc.ops.logic import Where
 from graphc.ops.reductions import ReduceMaxOp, ReduceSumOp, Reduction
@@ -42,24 +42,16 @@ define(
 
 
 @dataclass(frozen=True)
-class ReLUOp(Op):
+class ReLUOp(Pointwise):
     """`x` from 0 on, and `alpha * x` below."""
 
     alpha: float = 0.0
-
-    elementwise = True
-
-    def infer(self, x: Node) -> Type:
-        return self.decompose(x).type
 
     def decompose(self, x: Node) -> Node:
         return Where(x < 0, self.alpha * x, x) if self.alpha else Maximum(x, 0)
 
     def vjp(self, grad: Node, node: Node, wanted: Sequence[int]) -> list[Node]:
         return [Where(node.inputs[0] < 0, self.alpha * grad if self.alpha else 0, grad)]
-
-    def vectorize(self, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> Node:
-        return self(*inputs)
 
 
 class _Exponentials:
@@ -83,7 +75,7 @@ class _Exponentials:
 
 
 @dataclass(frozen=True)
-class Normalization(Op):
+class Normalization(AlongAxes):
     """Scores along `axes` as a distribution."""
 
     axes: SortedAxes
@@ -94,9 +86,6 @@ class Normalization(Op):
     def total(self, x: Node) -> Node:
         """The sum along the axes, which broadcasts against `x`."""
         return ReduceSumOp(self.axes, keepdims=len(self.axes) < x.ndim)(x)
-
-    def vectorize(self, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> Node:
-        return replace(self, axes=shifted(self.axes))(*inputs)
 
 
 class SoftmaxOp(Normalization):
@@ -151,13 +140,13 @@ def Softplus(x: NodeLike, *, name: str | None = None) -> Node:
 def Softmax(x: NodeLike, axis: Axes = -1, *, name: str | None = None) -> Node:
     """`exp(x)` scaled to sum to 1 along `axis`. A score of `-inf` gives 0, even if all are."""
     x = as_node(x)
-    return SoftmaxOp(tuple(sorted(as_axes(axis, x, "Softmax"))))(x, name=name)
+    return SoftmaxOp(sorted_axes(axis, x, "Softmax"))(x, name=name)
 
 
 def LogSoftmax(x: NodeLike, axis: Axes = -1, *, name: str | None = None) -> Node:
     """The logarithm of `Softmax`, without underflow."""
     x = as_node(x)
-    return LogSoftmaxOp(tuple(sorted(as_axes(axis, x, "LogSoftmax"))))(x, name=name)
+    return LogSoftmaxOp(sorted_axes(axis, x, "LogSoftmax"))(x, name=name)
 
 
 def LogSumExp(

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphc.errors import GraphError, ShapeError
-from graphc.ir import DType, Node, NodeLike, Op, Type, as_node, label
+from graphc.ir import DType, Node, NodeLike, Type, as_node, label
 from graphc.ops.axes import joint_shape
-from graphc.ops.elementwise import aligned, apply, define
+from graphc.ops.elementwise import Pointwise, apply, define
 from graphc.ops.logic import Where
 
 __all__ = [
@@ -71,10 +71,8 @@ define(
 
 
 @dataclass(frozen=True)
-class ClipOp(Op):
+class ClipOp(Pointwise):
     """`x` between `low` and `high`. At a bound, the whole gradient goes to `x`."""
-
-    elementwise = True
 
     def infer(self, x: Node, low: Node, high: Node) -> Type:
         joint_shape(self, x, low, high)
@@ -92,9 +90,6 @@ class ClipOp(Op):
             Where(above, grad, 0),
         )
         return [grads[position] for position in wanted]
-
-    def vectorize(self, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> Node:
-        return self(*aligned(node, inputs, mapped))
 
 
 def Clip(

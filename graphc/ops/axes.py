@@ -1,4 +1,4 @@
-"""Checks of the axes and whole numbers that constructors take, and the rules of broadcasting."""
+"""Axes: how constructors check them, how they broadcast, and how a new one moves them."""
 
 from __future__ import annotations
 
@@ -7,20 +7,33 @@ from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
 from graphc.errors import ShapeError
-from graphc.ir import Node, Shape, label
+from graphc.ir import Node, Op, Shape, label
 
 Axes: TypeAlias = SupportsIndex | Sequence[SupportsIndex] | None
 """One axis, several, or None for all."""
 
 
-def whole(value: Any, what: str) -> int:
+class AlongAxes(Op):
+    """An op of one input that treats alike all the axes which its fields do not name."""
+
+    def vectorize(self, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> Node:
+        fields = dict(vars(self))
+        for name in fields.keys() & {"axis", "axis1", "axis2"}:
+            fields[name] += 1
+        if "axes" in fields:
+            fields["axes"] = shifted(fields["axes"])
+        return type(self)(**fields)(*inputs)
+
+
+def whole(value: Any, what: str, least: int | None = None) -> int:
     """`value` as a Python int."""
     try:
-        if not isinstance(value, bool):
+        if not isinstance(value, bool) and (least is None or operator.index(value) >= least):
             return operator.index(value)
     except TypeError:
         pass
-    raise ShapeError(f"{what} must be a whole number, not {value!r:.60}")
+    bound = {None: "", 0: " that is not negative"}.get(least, f" of {least} or more")
+    raise ShapeError(f"{what} must be a whole number{bound}, not {value!r:.60}")
 
 
 def wholes(values: Any, what: str) -> tuple[int, ...]:
@@ -48,6 +61,11 @@ def as_axes(axes: Axes, x: Node, who: str, extra: int = 0) -> tuple[int, ...]:
     return found
 
 
+def sorted_axes(axes: Axes, x: Node, who: str) -> tuple[int, ...]:
+    """As `as_axes`, where their order means nothing."""
+    return tuple(sorted(as_axes(axes, x, who)))
+
+
 def shifted(axes: Iterable[int]) -> tuple[int, ...]:
     """The same axes once a new one stands before them."""
     return tuple(axis + 1 for axis in axes)
@@ -61,6 +79,11 @@ def replaced(shape: Shape, axis: int, *sizes: int) -> Shape:
 def with_rank(shape: Shape, rank: int) -> Shape:
     """`shape` with the leading ones that broadcasting gives it."""
     return (1,) * (rank - len(shape)) + shape
+
+
+def stacked_shape(shape: Shape, rank: int) -> Shape:
+    """The shape of a stack of examples, once each example has `rank` axes."""
+    return (shape[0], *with_rank(shape[1:], rank))
 
 
 def broadcast(*shapes: Shape) -> Shape | None:

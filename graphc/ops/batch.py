@@ -26,9 +26,6 @@ class OfBatch(Op):
     def differentiable(self, node: Node) -> Sequence[int]:
         return ()
 
-    def vjp(self, grad: Node, node: Node, wanted: Sequence[int]) -> list[Node]:
-        return []
-
     def vectorize(self, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> Node:
         size = inputs[list(mapped).index(True)].shape[0]
         return BroadcastOp((size, *node.shape))(self(*inputs))
@@ -144,10 +141,7 @@ def BatchIndex(x: NodeLike, *, name: str | None = None) -> Node:
 
 def BatchToAxis(x: NodeLike, size: int, *, name: str | None = None) -> Node:
     """The whole batch as one unbatched node of shape `(size, *x.shape)`. `n` must equal `size`."""
-    size = whole(size, "The size of BatchToAxis")
-    if size < 0:
-        raise ShapeError(f"The size of BatchToAxis cannot be negative, but is {size}")
-    return BatchToAxisOp(size)(as_node(x), name=name)
+    return BatchToAxisOp(whole(size, "The size of BatchToAxis", least=0))(as_node(x), name=name)
 
 
 def AxisToBatch(x: NodeLike, batched: bool | str = True, *, name: str | None = None) -> Node:

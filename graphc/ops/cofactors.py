@@ -9,7 +9,7 @@ from graphc.ir import Node
 from graphc.ops.logic import Where
 from graphc.ops.reshape import reshape
 from graphc.ops.shape import Concatenate
-from graphc.ops.views import broadcast_to, pad, transpose
+from graphc.ops.views import broadcast_to, pad, transpose, untranspose
 
 
 def within_example(x: Node, axes: tuple[int, ...], scale: Node) -> Node:
@@ -21,7 +21,7 @@ def within_example(x: Node, axes: tuple[int, ...], scale: Node) -> Node:
     moved = transpose(x, order)
     rows = reshape(moved, (*scale.shape, math.prod(moved.shape[scale.ndim :])))
     others = _by_halves(rows, reshape(scale, (*scale.shape, 1)))
-    return transpose(reshape(others, moved.shape), map(order.index, range(x.ndim)))
+    return untranspose(reshape(others, moved.shape), order)
 
 
 def _by_halves(x: Node, scale: Node) -> Node:

@@ -242,7 +242,6 @@ def Convolution(
             "Convolution needs filters of shape (kh, kw, in_channels / groups, out_channels), "
             f"but got {label(filters)}"
         )
-    if (groups := whole(groups, "The groups of Convolution")) < 1:
-        raise ShapeError(f"Convolution needs 1 group or more, not {groups}")
+    groups = whole(groups, "The groups of Convolution", least=1)
     windows = Windows.on(x, "Convolution", filters.shape[:2], step, padding, dilation)
     return ConvolutionOp(windows, groups)(x, filters, name=name)

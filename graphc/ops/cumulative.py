@@ -7,21 +7,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphc.ir import Computation, Constant, Node, NodeLike, Op, Output, Type, as_node
+from graphc.ir import Computation, Constant, Node, NodeLike, Output, Type, as_node
 from graphc.ir.fields import Axis
-from graphc.ops.axes import as_axis
+from graphc.ops.axes import AlongAxes
 from graphc.ops.batch import batched_like
 from graphc.ops.elementwise import apply, cast, widened
 from graphc.ops.reductions import ReduceSumOp
-from graphc.ops.reshape import reshape
+from graphc.ops.reshape import along
 from graphc.ops.scan import ScanOp, stand_in
-from graphc.ops.views import broadcast_to, transpose
+from graphc.ops.views import broadcast_to, transpose, untranspose
 
 __all__ = ["CumSum"]
 
 
 @dataclass(frozen=True)
-class CumSumOp(Op):
+class CumSumOp(AlongAxes):
     """Running sums along an axis. Its adjoint runs the other way."""
 
     axis: Axis
@@ -36,24 +36,18 @@ class CumSumOp(Op):
         rows = transpose(widened(cast(x, dtype)), order)
         total, row = (stand_in(rows.type.with_shape(rows.shape[1:])) for _ in range(2))
         running = apply("add", total, row)
-        loop = ScanOp(
-            Computation((total, row), (running, running)), 1, 1, x.shape[self.axis], self.reverse
-        )
+        body = Computation((total, row), (running, running))
+        loop = ScanOp(body, 1, 1, x.shape[self.axis], self.reverse)
         # Of the two zeros, only this one leaves every first element as it is.
         zeros = broadcast_to(Constant(np.array(-0.0).astype(rows.dtype)), row.shape)
         sums = Output(1)(loop(batched_like(zeros, x), rows))
-        return cast(transpose(sums, map(order.index, range(x.ndim))), dtype)
+        return cast(untranspose(sums, order), dtype)
 
     def vjp(self, grad: Node, node: Node, wanted: Sequence[int]) -> list[Node]:
         return [CumSumOp(self.axis, not self.reverse)(grad)]
 
-    def vectorize(self, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> Node:
-        return CumSumOp(self.axis + 1, self.reverse)(*inputs)
-
 
 def CumSum(x: NodeLike, axis: int | None = None, *, name: str | None = None) -> Node:
     """The running sum along `axis`, like `np.cumsum`. Without one, of the flattened example."""
-    x = as_node(x)
-    if axis is None:
-        return CumSumOp(0)(reshape(x, (x.size,)), name=name)
-    return CumSumOp(as_axis(axis, x, "CumSum"))(x, name=name)
+    x, axis = along(as_node(x), axis, "CumSum")
+    return CumSumOp(axis)(x, name=name)

@@ -11,8 +11,9 @@ import numpy as np
 
 from graphc.errors import DTypeError
 from graphc.ir import Array, Constant, DType, Node, NodeLike, Op, Type, as_node, joint_batch, label
-from graphc.ops.axes import joint_shape, with_rank
-from graphc.ops.reshape import ReshapeOp
+from graphc.ir.dtypes import FLOAT16, FLOAT32, FLOAT64
+from graphc.ops.axes import joint_shape, stacked_shape
+from graphc.ops.reshape import reshape
 
 Typing: TypeAlias = Callable[..., tuple[DType, ...]]
 """From the inputs and parameters: the dtype of each operand, and last the result's."""
@@ -73,14 +74,25 @@ def _kind(x: Node) -> str | type:
     return dtype.char
 
 
+class Pointwise(Op):
+    """An op whose inputs broadcast, and whose elements each depend only on theirs."""
+
+    elementwise = True
+
+    def vectorize(self, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> Node:
+        aligned = [
+            reshape(x, stacked_shape(x.shape, node.ndim)) if has else x
+            for x, has in zip(inputs, mapped)
+        ]
+        return self(*aligned)
+
+
 @dataclass(frozen=True)
-class Elementwise(Op):
+class Elementwise(Pointwise):
     """A scalar function of each element. It broadcasts and promotes as NumPy does."""
 
     function: str
     params: tuple[Any, ...] = ()
-
-    elementwise = True
 
     @property
     def name(self) -> str:
@@ -118,8 +130,8 @@ class Elementwise(Op):
 
     def evaluate(self, xp: Any, node: Node, *arrays: Array) -> Array:
         operands = [
-            array.astype(dtype, copy=False).reshape(len(array), *with_rank(x.shape, node.ndim))
-            for array, x, dtype in zip(arrays, node.inputs, self._dtypes(node.inputs))
+            array.astype(dtype, copy=False).reshape(stacked_shape(array.shape, node.ndim))
+            for array, dtype in zip(arrays, self._dtypes(node.inputs))
         ]
         result = TABLE[self.function].evaluate(xp, *operands, *self.params)
         return result.astype(node.dtype, copy=False)
@@ -129,19 +141,6 @@ class Elementwise(Op):
         # Rules are written for real numbers: in a narrow integer, `1 + x * x` would wrap.
         operands = [x if x.weak or x.dtype == bool else cast(x, grad.dtype) for x in node.inputs]
         return [rule and rule(grad, node, *operands, *self.params) for rule in rules]
-
-    def vectorize(self, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> Node:
-        return self(*aligned(node, inputs, mapped))
-
-
-def aligned(node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> list[Node]:
-    """The inputs of an elementwise node, with the mapped axis before all that broadcast."""
-    return [
-        ReshapeOp((x.shape[0], *with_rank(old.shape, node.ndim)))(x)
-        if is_mapped and old.ndim < node.ndim
-        else x
-        for x, old, is_mapped in zip(inputs, node.inputs, mapped)
-    ]
 
 
 def apply(function: str, *operands: NodeLike, name: str | None = None) -> Node:
@@ -161,14 +160,19 @@ def cast(x: Node, dtype: DType) -> Node:
     return Elementwise("cast", (dtype,))(x)
 
 
+def float_dtype(x: Node) -> DType:
+    """The dtype of `floating(x)`."""
+    return x.dtype if x.dtype.kind == "f" else FLOAT64
+
+
 def floating(x: Node) -> Node:
     """`x` itself if it is a float, or else in float64."""
-    return x if x.dtype.kind == "f" else cast(x, np.dtype(np.float64))
+    return x if x.dtype.kind == "f" else cast(x, FLOAT64)
 
 
 def widened(x: Node) -> Node:
     """`x` in a dtype that is fit to add up in: float16 is not."""
-    return cast(x, np.dtype(np.float32)) if x.dtype == np.float16 else x
+    return cast(x, FLOAT32) if x.dtype == FLOAT16 else x
 
 
 def number(x: Node) -> bool | int | float | None:

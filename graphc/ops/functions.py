@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from graphc.errors import ShapeError
 from graphc.ir import Array, Node, NodeLike, as_node
 from graphc.ir.fields import Size
 from graphc.ops.axes import whole
@@ -205,7 +204,5 @@ def LogGamma(x: NodeLike, *, name: str | None = None) -> Node:
 
 def Polygamma(n: int, x: NodeLike, *, name: str | None = None) -> Node:
     """The derivative of `LogGamma` of order `n + 1`: the digamma function for `n = 0`."""
-    order = whole(n, "The order of Polygamma")
-    if order < 0:
-        raise ShapeError(f"The order of Polygamma cannot be negative, but is {order}")
+    order = whole(n, "The order of Polygamma", least=0)
     return Elementwise("polygamma", (order,))(as_node(x), name=name)

@@ -126,9 +126,7 @@ def as_indices(indices: NodeLike) -> Node:
 
 def CheckedIndex(indices: NodeLike, size: int, *, name: str | None = None) -> Node:
     """`indices` as int64. One outside `range(size)`, a negative one too, fails the run."""
-    size = whole(size, "The size of CheckedIndex")
-    if size < 0:
-        raise ShapeError(f"The size of CheckedIndex cannot be negative, but is {size}")
+    size = whole(size, "The size of CheckedIndex", least=0)
     return CheckIndex(size, wraps=False)(as_indices(indices), name=name)
 
 
@@ -159,8 +157,6 @@ def OneHot(
     indices: NodeLike, depth: int, dtype: DTypeLike | None = None, *, name: str | None = None
 ) -> Node:
     """A new last axis of `depth`, with 1 at each index and 0 elsewhere, in the default float."""
-    depth = whole(depth, "The depth of OneHot")
-    if depth < 0:
-        raise ShapeError(f"The depth of OneHot cannot be negative, but is {depth}")
+    depth = whole(depth, "The depth of OneHot", least=0)
     op = OneHotOp(depth, default_float() if dtype is None else as_dtype(dtype))
     return op(as_indices(indices), name=name)

@@ -9,31 +9,21 @@ from graphc.errors import ShapeError
 from graphc.ir import Node, NodeLike, Op, Type, as_node, joint_batch
 from graphc.ops.axes import listed
 from graphc.ops.batch import batched_like
+from graphc.ops.elementwise import Pointwise
 from graphc.ops.views import all_mapped
 
 __all__ = ["StopGradient", "StraightThrough"]
 
 
 @dataclass(frozen=True)
-class StopGradientOp(Op):
+class StopGradientOp(Pointwise):
     """Its input, as a constant to every derivative."""
-
-    elementwise = True
-
-    def infer(self, x: Node) -> Type:
-        return x.type
 
     def decompose(self, x: Node) -> Node:
         return x
 
     def differentiable(self, node: Node) -> Sequence[int]:
         return ()
-
-    def vjp(self, grad: Node, node: Node, wanted: Sequence[int]) -> list[Node]:
-        return []
-
-    def vectorize(self, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> Node:
-        return self(*inputs)
 
 
 @dataclass(frozen=True)

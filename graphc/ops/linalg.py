@@ -24,7 +24,7 @@ from graphc.ir import (
 )
 from graphc.ir.dtypes import FLOAT32, FLOAT64
 from graphc.ops import lapack
-from graphc.ops.axes import broadcast
+from graphc.ops.axes import AlongAxes, broadcast, stacked_shape
 from graphc.ops.creation import positions
 from graphc.ops.elementwise import cast
 from graphc.ops.host import HostOp
@@ -51,12 +51,11 @@ def _diagonal_mask(a: Node) -> Node:
 
 
 def _ranked(x: Array, rank: int) -> Array:
-    """`x` with axes of size 1 after its first, up to `rank`."""
-    return x.reshape((x.shape[0], *(1,) * (rank - x.ndim), *x.shape[1:]))
+    return x.reshape(stacked_shape(x.shape, rank - 1))
 
 
 @dataclass(frozen=True)
-class Lapack(HostOp):
+class Lapack(AlongAxes, HostOp):
     """A function of each matrix of a stack."""
 
     def compute(self, xp: Any, *arrays: Any) -> Array:
@@ -70,9 +69,6 @@ class Lapack(HostOp):
         dtype = max(node.dtype, FLOAT32)
         result = self.compute(xp, *(x.astype(dtype, copy=False) for x in arrays))
         return result.astype(node.dtype, copy=False)
-
-    def vectorize(self, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> Node:
-        return self(*inputs)
 
 
 class CholeskyOp(Lapack):
@@ -180,7 +176,7 @@ class SolveTriangularOp(SolveOp):
 
 
 @dataclass(frozen=True)
-class InverseOp(Op):
+class InverseOp(AlongAxes):
     def infer(self, a: Node) -> Type:
         return Type(_square(self, a), _float(a), a.batch)
 
@@ -189,9 +185,6 @@ class InverseOp(Op):
 
     def vjp(self, grad: Node, node: Node, wanted: Sequence[int]) -> list[Node]:
         return [-(node.mT @ grad @ node.mT)]
-
-    def vectorize(self, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> Node:
-        return self(*inputs)
 
 
 def Cholesky(a: NodeLike, *, name: str | None = None) -> Node:

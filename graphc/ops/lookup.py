@@ -12,13 +12,13 @@ from graphc.errors import BatchError, BoundsError, DTypeError, ShapeError
 from graphc.ir import Array, Node, Op, Shape, Type, joint_batch, label
 from graphc.ir.dtypes import INT64
 from graphc.ir.fields import Axis, Size
-from graphc.ops.axes import broadcast, listed, replaced
+from graphc.ops.axes import AlongAxes, broadcast, listed, replaced
 from graphc.ops.batch import batched_like
 from graphc.ops.views import all_mapped, broadcast_to
 
 
 @dataclass(frozen=True)
-class CheckIndex(Op):
+class CheckIndex(AlongAxes):
     """Any integers as int64 in `[0, size)`. Negative ones count from the end if it `wraps`."""
 
     size: Size
@@ -49,12 +49,6 @@ class CheckIndex(Op):
 
     def differentiable(self, node: Node) -> Sequence[int]:
         return ()
-
-    def vjp(self, grad: Node, node: Node, wanted: Sequence[int]) -> list[Node]:
-        return []
-
-    def vectorize(self, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> Node:
-        return self(*inputs)
 
 
 @dataclass(frozen=True)
@@ -98,7 +92,7 @@ class ScatterOp(Op):
         return Type(shape, values.dtype, None if self.over_batch else batch)
 
     def evaluate(self, xp: Any, node: Node, indices: Array, values: Array) -> Array:
-        shape = np.broadcast_shapes(indices.shape, values.shape)
+        shape = (len(values) if len(indices) == 1 else len(indices), *values.shape[1:])
         wide = np.float64 if values.dtype.kind == "f" else values.dtype
         result = xp.zeros((1 if self.over_batch else shape[0], *node.shape), wide)
         where = _along(xp, result.shape, self.axis + 1, xp.broadcast_to(indices, shape))

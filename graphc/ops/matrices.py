@@ -7,20 +7,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphc.errors import ShapeError
-from graphc.ir import Array, Constant, Node, NodeLike, Op, Type, as_node, label
+from graphc.ir import Array, Constant, Node, NodeLike, Type, as_node, label
 from graphc.ir.fields import Axis
-from graphc.ops.axes import as_axes, whole
+from graphc.ops.axes import AlongAxes, as_axes, whole
 from graphc.ops.creation import positions
 from graphc.ops.logic import Where
 from graphc.ops.reductions import ReduceSum
 from graphc.ops.reshape import reshape
-from graphc.ops.views import Coordinate, View, affine, pad, transpose
+from graphc.ops.views import Coordinate, View, affine, pad, untranspose
 
 __all__ = ["Diagonal", "Trace", "Tril", "Triu"]
 
 
 @dataclass(frozen=True)
-class DiagonalOp(View):
+class DiagonalOp(AlongAxes, View):
     """Drops two axes, and appends their diagonal, which lies `offset` above the main one."""
 
     offset: int
@@ -54,17 +54,13 @@ class DiagonalOp(View):
         rows, columns = x.shape[self.axis1], x.shape[self.axis2]
         first = min(self._corner[0], rows)
         by_row = pad(grad, {grad.ndim - 1: (first, rows - first - grad.shape[-1])})
-        on_diagonal = _above(rows, columns) == self.offset
+        on_diagonal = above_diagonal(rows, columns) == self.offset
         matrices = Where(on_diagonal, reshape(by_row, (*by_row.shape, 1)), 0)
-        order = [*self._others(x), self.axis1, self.axis2]
-        return [transpose(matrices, map(order.index, range(x.ndim)))]
-
-    def vectorize(self, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> Node:
-        return DiagonalOp(self.offset, self.axis1 + 1, self.axis2 + 1)(*inputs)
+        return [untranspose(matrices, [*self._others(x), self.axis1, self.axis2])]
 
 
 @dataclass(frozen=True)
-class TriangleOp(Op):
+class TriangleOp(AlongAxes):
     """Zeros one side of a diagonal of the last two axes. It is its own adjoint."""
 
     lower: bool
@@ -80,18 +76,15 @@ class TriangleOp(Op):
         return x.type
 
     def decompose(self, x: Node) -> Node:
-        above = _above(*x.shape[-2:])
+        above = above_diagonal(*x.shape[-2:])
         kept = above <= self.offset if self.lower else above >= self.offset
         return Where(kept, x, Constant(0, x.dtype))
 
     def vjp(self, grad: Node, node: Node, wanted: Sequence[int]) -> list[Node]:
         return [self(grad)]
 
-    def vectorize(self, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> Node:
-        return self(*inputs)
 
-
-def _above(rows: int, columns: int) -> Node:
+def above_diagonal(rows: int, columns: int) -> Node:
     """How far each cell of a matrix lies above the main diagonal."""
     return positions((rows, columns), 1) - positions((rows, columns), 0)
 

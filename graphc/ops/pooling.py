@@ -10,10 +10,9 @@ import numpy as np
 
 from graphc.errors import ShapeError
 from graphc.ir import DType, Node, NodeLike, Op, Type, as_node, joint_batch, label
-from graphc.ir.dtypes import FLOAT64
 from graphc.ops.axes import listed
 from graphc.ops.creation import Full, Iota
-from graphc.ops.elementwise import cast
+from graphc.ops.elementwise import cast, float_dtype
 from graphc.ops.logic import Where
 from graphc.ops.reductions import Reduce, ReduceMaxOp, ReduceMeanOp
 from graphc.ops.reshape import reshape
@@ -81,7 +80,7 @@ class AveragePooling2dOp(Op):
 
     def infer(self, x: Node) -> Type:
         shape = (*self.windows.positions(x, self), x.shape[2])
-        return Type(shape, x.dtype if x.dtype.kind == "f" else FLOAT64, x.batch)
+        return Type(shape, float_dtype(x), x.batch)
 
     def decompose(self, x: Node) -> Node:
         return ReduceMeanOp(_WITHIN)(self.windows(x))

@@ -19,30 +19,3 @@ from graphc.ops.scan import ScanOp
 from graphc.ops.shape import ConcatenateOp
 from graphc.ops.sliding import WindowOp
 from graphc.ops.views import BroadcastOp, PadOp, SliceOp, TransposeOp, View
-
-__all__ = [
-    "AxisToBatchOp",
-    "BatchBroadcastOp",
-    "BatchIndexOp",
-    "BatchSizeOp",
-    "BatchToAxisOp",
-    "BroadcastOp",
-    "CheckIndex",
-    "ConcatenateOp",
-    "Contract",
-    "DiagonalOp",
-    "Elementwise",
-    "GatherOp",
-    "HostOp",
-    "Iota",
-    "PadOp",
-    "Reduce",
-    "ReshapeOp",
-    "ScanOp",
-    "ScatterOp",
-    "Seed",
-    "SliceOp",
-    "TransposeOp",
-    "View",
-    "WindowOp",
-]

@@ -15,7 +15,7 @@ from graphc.ir.fields import Size
 from graphc.ops.axes import broadcast, listed
 from graphc.ops.batch import batched_like
 from graphc.ops.elementwise import cast
-from graphc.ops.reshape import reshape
+from graphc.ops.reshape import flat, reshape
 from graphc.ops.shape import SwapAxes
 from graphc.ops.views import broadcast_to
 
@@ -173,5 +173,4 @@ def Matmul(a: NodeLike, b: NodeLike, *, name: str | None = None) -> Node:
 
 def Outer(a: NodeLike, b: NodeLike, *, name: str | None = None) -> Node:
     """The matrix of every `a[i] * b[j]`. Like `np.outer`, it flattens its operands."""
-    a, b = as_node(a), as_node(b)
-    return OuterOp()(reshape(a, (a.size,)), reshape(b, (b.size,)), name=name)
+    return OuterOp()(flat(as_node(a)), flat(as_node(b)), name=name)

@@ -32,7 +32,7 @@ from graphc.ir.dtypes import FLOAT32, FLOAT64, INT64, UINT64
 from graphc.ops.axes import broadcast
 from graphc.ops.batch import BatchIndexOp
 from graphc.ops.creation import Iota, Seed
-from graphc.ops.elementwise import apply, cast, floating, number, widened
+from graphc.ops.elementwise import apply, cast, float_dtype, floating, number, widened
 from graphc.ops.logic import Where
 from graphc.ops.reshape import reshape
 from graphc.ops.scan import loop_steps
@@ -149,7 +149,7 @@ class DropoutOp(RandomOp):
             raise ShapeError(f"{self} cannot stretch the rate {label(rate)} to {label(x)}")
         if (value := number(rate)) is not None and not 0 <= value <= 1:
             raise GraphError(f"{self} needs a rate from 0 to 1, not {value}")
-        return Type(x.shape, x.dtype if x.dtype.kind == "f" else FLOAT64, joint_batch(x, rate))
+        return Type(x.shape, float_dtype(x), joint_batch(x, rate))
 
     def decompose(self, x: Node, rate: Node, *steps: Node) -> Node:
         x, rate = floating(x), widened(floating(rate))

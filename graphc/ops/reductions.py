@@ -10,13 +10,13 @@ from typing import Any, ClassVar, Literal, Protocol, Self
 import numpy as np
 
 from graphc.errors import BatchError, ShapeError
-from graphc.ir import Array, DType, Node, NodeLike, Op, Shape, Type, as_node, label
+from graphc.ir import Array, DType, Node, NodeLike, Shape, Type, as_node, label
 from graphc.ir.dtypes import BOOL, FLOAT64, INT64, UINT64
 from graphc.ir.fields import SortedAxes
 from graphc.ops import cofactors
-from graphc.ops.axes import Axes, as_axes, shifted
+from graphc.ops.axes import AlongAxes, Axes, shifted, sorted_axes
 from graphc.ops.batch import BatchSize, batch_of, batched_like
-from graphc.ops.elementwise import cast, floating, widened
+from graphc.ops.elementwise import cast, float_dtype, floating, widened
 from graphc.ops.logic import IsNan, Where
 from graphc.ops.reshape import reshape
 from graphc.ops.views import broadcast_to
@@ -37,7 +37,7 @@ __all__ = [
 
 
 @dataclass(frozen=True)
-class Reduce(Op):
+class Reduce(AlongAxes):
     """The primitive: the sum, prod, max or min over sorted axes, in the input's dtype."""
 
     kind: Literal["sum", "prod", "max", "min"]
@@ -69,21 +69,15 @@ class Reduce(Op):
             raise BatchError(f"{label(node)} needs at least one example", node.source)
         else:
             result = getattr(x, self.kind)(axes)
-        return (
-            xp.asarray(result)
-            .astype(x.dtype)
-            .reshape(1 if self.over_batch else len(x), *node.shape)
-        )
+        examples = 1 if self.over_batch else len(x)
+        return xp.asarray(result).astype(x.dtype).reshape(examples, *node.shape)
 
     def vjp(self, grad: Node, node: Node, wanted: Sequence[int]) -> Sequence[Node | None]:
         return self.composite().vjp(grad, node, wanted)
 
-    def vectorize(self, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> Node:
-        return replace(self, axes=shifted(self.axes))(*inputs)
-
 
 @dataclass(frozen=True)
-class Reduction(Op):
+class Reduction(AlongAxes):
     """A reduction as users write it: with NumPy's result dtype, and with `keepdims`."""
 
     axes: SortedAxes
@@ -97,17 +91,14 @@ class Reduction(Op):
     @classmethod
     def over(cls, x: Node, axis: Axes, over_batch: bool | None, keepdims: bool, *more: Any) -> Self:
         """The op for a constructor's arguments."""
-        axes = as_axes(axis, x, cls.__name__.removesuffix("Op"))
-        return cls(tuple(sorted(axes)), over_batch, bool(keepdims), *more)
+        axes = sorted_axes(axis, x, cls.__name__.removesuffix("Op"))
+        return cls(axes, over_batch, bool(keepdims), *more)
 
     @property
     def name(self) -> str:
         name = super().name
-        if (
-            self.over_batch
-            and not self.axes
-            and name.endswith(("Sum", "Mean", "Max", "Min", "Variance"))
-        ):
+        has_batch_form = name.endswith(("Sum", "Mean", "Max", "Min", "Variance"))
+        if has_batch_form and self.over_batch and not self.axes:
             return "Batch" + name.removeprefix("Reduce")
         return name
 
@@ -125,9 +116,8 @@ class Reduction(Op):
             batch_of(x, self.name)
         if self.needs_elements and not self.count(x):
             raise ShapeError(f"{self} needs at least one element along {self.axes} of {label(x)}")
-        return Type(
-            self.shape(x, self.keepdims), self.dtype(x), None if self.over_batch else x.batch
-        )
+        batch = None if self.over_batch else x.batch
+        return Type(self.shape(x, self.keepdims), self.dtype(x), batch)
 
     def shape(self, x: Node, keepdims: bool) -> Shape:
         """The shape of `x` with the reduced axes at size 1, or without them."""
@@ -167,9 +157,6 @@ class Reduction(Op):
         """The gradient of each result at each of its elements."""
         return batched_like(broadcast_to(self.against(grad, x), x.shape), x)
 
-    def vectorize(self, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> Node:
-        return replace(self, axes=shifted(self.axes))(*inputs)
-
 
 class Accumulation(Reduction):
     """Sums and products of integers are taken in 64 bits."""
@@ -185,7 +172,7 @@ class Statistic(Reduction):
     """A reduction that makes float64 of integers."""
 
     def dtype(self, x: Node) -> DType:
-        return x.dtype if x.dtype.kind == "f" else FLOAT64
+        return float_dtype(x)
 
 
 class ReduceSumOp(Accumulation):

@@ -9,6 +9,7 @@ from typing import Any
 
 from graphc.errors import ShapeError
 from graphc.ir import Array, Node, Op, Shape, Type, label
+from graphc.ops.axes import as_axis
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,16 @@ def reshape(x: Node, shape: Iterable[int]) -> Node:
     """`x` in `shape`; `x` itself if it has it."""
     shape = tuple(shape)
     return x if x.shape == shape else ReshapeOp(shape)(x)
+
+
+def flat(x: Node) -> Node:
+    """`x` as a vector."""
+    return reshape(x, (x.size,))
+
+
+def along(x: Node, axis: int | None, who: str) -> tuple[Node, int]:
+    """`x` and its `axis`, checked. As in NumPy, None is the one axis of the flattened example."""
+    return (flat(x), 0) if axis is None else (x, as_axis(axis, x, who))
 
 
 def cannot_reshape(x: Node, shape: Shape) -> ShapeError:

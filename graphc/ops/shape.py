@@ -25,7 +25,7 @@ from graphc.ir import (
     promote,
 )
 from graphc.ir.fields import Axis
-from graphc.ops.axes import Axes, as_axes, as_axis, listed, replaced, whole, wholes
+from graphc.ops.axes import Axes, as_axes, as_axis, listed, replaced, whole, wholes, with_rank
 from graphc.ops.creation import Full
 from graphc.ops.elementwise import cast, holds, number
 from graphc.ops.logic import Where
@@ -65,10 +65,9 @@ class ConcatenateOp(Op):
     axis: Axis
 
     def infer(self, first: Node, *rest: Node) -> Type:
+        others = replaced(first.shape, self.axis)
         for x in rest:
-            if x.ndim != first.ndim or replaced(x.shape, self.axis) != replaced(
-                first.shape, self.axis
-            ):
+            if x.ndim != first.ndim or replaced(x.shape, self.axis) != others:
                 raise ShapeError(
                     f"Concatenate needs shapes that differ only along axis {self.axis}, "
                     f"but got {listed((first, x))}"
@@ -249,7 +248,7 @@ def Tile(x: NodeLike, reps: int | Sequence[int], *, name: str | None = None) -> 
     """`x` repeated `reps` times along each axis, like `np.tile`."""
     x, counts = as_node(x), as_shape(reps, "The repetitions of Tile")
     rank = max(x.ndim, len(counts))
-    pairs = list(zip(((1,) * rank + counts)[len(counts) :], ((1,) * rank + x.shape)[x.ndim :]))
+    pairs = list(zip(with_rank(counts, rank), with_rank(x.shape, rank)))
     spaced = reshape(x, itertools.chain(*((1, size) for _, size in pairs)))
     repeated = broadcast_to(spaced, tuple(itertools.chain(*pairs)))
     return ReshapeOp(tuple(count * size for count, size in pairs))(repeated, name=name)

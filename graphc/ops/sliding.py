@@ -9,15 +9,25 @@ from typing import Any
 from graphc.errors import ShapeError
 from graphc.ir import Array, Node, Op, Shape, Type, label
 from graphc.ir.fields import DistinctAxes, Positive
-from graphc.ops.axes import shifted
+from graphc.ops.axes import AlongAxes, shifted
 from graphc.ops.matrices import DiagonalOp
 from graphc.ops.reductions import ReduceSumOp
 from graphc.ops.reshape import reshape
-from graphc.ops.views import Coordinate, View, affine, dilate, flip, pad, place, select, transpose
+from graphc.ops.views import (
+    Coordinate,
+    View,
+    affine,
+    dilate,
+    flip,
+    pad,
+    place,
+    select,
+    transpose,
+)
 
 
 @dataclass(frozen=True)
-class WindowOp(View):
+class WindowOp(AlongAxes, View):
     """Each of `axes` becomes the windows' positions; the axes within a window are appended."""
 
     axes: DistinctAxes
@@ -35,8 +45,6 @@ class WindowOp(View):
 
     def result_shape(self, shape: Shape, what: str) -> Shape:
         """The shape of the windows of `what`, which has `shape`."""
-        if min((*self.sizes, *self.steps, *self.dilations), default=1) < 1:
-            raise ShapeError(f"A window's sizes, steps and dilations must be positive: {self!r}")
         positions = list(shape)
         for axis, span, step in zip(self.axes, self.spans, self.steps):
             if span > shape[axis]:
@@ -59,9 +67,6 @@ class WindowOp(View):
     def vjp(self, grad: Node, node: Node, wanted: Sequence[int]) -> list[Node]:
         lengths = tuple(node.inputs[0].shape[axis] for axis in self.axes)
         return [OverlapAddOp(self, lengths)(grad)]
-
-    def vectorize(self, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> Node:
-        return replace(self, axes=shifted(self.axes))(*inputs)
 
 
 @dataclass(frozen=True)

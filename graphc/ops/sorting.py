@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from graphc.ir import Array, Node, NodeLike, Type, as_node
 from graphc.ir.dtypes import INT64
 from graphc.ir.fields import Axis
-from graphc.ops.axes import as_axis
+from graphc.ops.axes import AlongAxes
 from graphc.ops.host import HostOp
 from graphc.ops.lookup import ScatterOp
-from graphc.ops.reshape import reshape
+from graphc.ops.reshape import along
 
 __all__ = ["ArgSort", "Sort"]
 
 
 @dataclass(frozen=True)
-class Sorting(HostOp):
+class Sorting(AlongAxes, HostOp):
     axis: Axis
-
-    def vectorize(self, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> Node:
-        return replace(self, axis=self.axis + 1)(*inputs)
 
 
 class SortOp(Sorting):
@@ -48,17 +45,13 @@ class ArgSortOp(Sorting):
         return [None]
 
 
-def _along(op: type[Sorting], x: Node, axis: int | None, name: str | None) -> Node:
-    if axis is None:
-        x, axis = reshape(x, (x.size,)), 0
-    return op(as_axis(axis, x, op.__name__.removesuffix("Op")))(x, name=name)
-
-
 def Sort(x: NodeLike, axis: int | None = -1, *, name: str | None = None) -> Node:
     """`x` in rising order along `axis`, with NaN last; the flat example for None."""
-    return _along(SortOp, as_node(x), axis, name)
+    x, axis = along(as_node(x), axis, "Sort")
+    return SortOp(axis)(x, name=name)
 
 
 def ArgSort(x: NodeLike, axis: int | None = -1, *, name: str | None = None) -> Node:
     """The positions that sort `x` along `axis`. Equal elements keep their order."""
-    return _along(ArgSortOp, as_node(x), axis, name)
+    x, axis = along(as_node(x), axis, "ArgSort")
+    return ArgSortOp(axis)(x, name=name)

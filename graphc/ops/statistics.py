@@ -46,11 +46,9 @@ class VarianceOp(Statistic):
     def freedom(self, x: Node) -> Node | float:
         """The divisor."""
         count = self.total_count(x)
-        if not self.ddof:
-            return count
-        return (
-            Maximum(count - self.ddof, 0) if isinstance(count, Node) else max(count - self.ddof, 0)
-        )
+        if isinstance(count, int):
+            return max(count - self.ddof, 0)
+        return Maximum(count - self.ddof, 0) if self.ddof else count
 
     def reduce(self, x: Node) -> Node:
         return self.fold("sum", Square(self.deviations(x))) / self.freedom(x)

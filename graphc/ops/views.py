@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from graphc.errors import ShapeError
 from graphc.ir import Array, Node, Op, Shape, Type, label
 from graphc.ir.fields import DistinctAxes, Size
-from graphc.ops.axes import broadcast, replaced, shifted
+from graphc.ops.axes import broadcast, replaced, shifted, stacked_shape
 from graphc.ops.reshape import reshape
 
 Coordinate: TypeAlias = tuple[int, tuple[int, ...]]
@@ -47,7 +47,7 @@ class TransposeOp(View):
         return x.transpose(0, *shifted(self.axes))
 
     def vjp(self, grad: Node, node: Node, wanted: Sequence[int]) -> list[Node]:
-        return [transpose(grad, map(self.axes.index, range(grad.ndim)))]
+        return [untranspose(grad, self.axes)]
 
     def vectorize(self, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> Node:
         return transpose(inputs[0], (0, *shifted(self.axes)))
@@ -75,18 +75,17 @@ class BroadcastOp(View):
             for axis, size in enumerate(x.shape, rank - x.ndim)
         )
 
-    def _after_first(self, shape: Shape) -> Shape:
-        return (shape[0], *(1,) * (len(self.shape) + 1 - len(shape)), *shape[1:])
-
     def evaluate(self, xp: Any, node: Node, x: Array) -> Array:
-        return xp.broadcast_to(x.reshape(self._after_first(x.shape)), (len(x), *self.shape))
+        return xp.broadcast_to(x.reshape(stacked_shape(x.shape, node.ndim)), (len(x), *self.shape))
 
     def vjp(self, grad: Node, node: Node, wanted: Sequence[int]) -> list[Node]:
         return [grad]
 
     def vectorize(self, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> Node:
         (x,) = inputs
-        return broadcast_to(reshape(x, self._after_first(x.shape)), (x.shape[0], *self.shape))
+        return broadcast_to(
+            reshape(x, stacked_shape(x.shape, node.ndim)), (x.shape[0], *self.shape)
+        )
 
 
 @dataclass(frozen=True)
@@ -188,6 +187,11 @@ def transpose(x: Node, axes: Iterable[int]) -> Node:
     """`x` with its axes in the given order."""
     axes = tuple(axes)
     return x if axes == tuple(range(x.ndim)) else TransposeOp(axes)(x)
+
+
+def untranspose(x: Node, axes: Sequence[int]) -> Node:
+    """Undoes `transpose` with the same `axes`."""
+    return transpose(x, map(axes.index, range(x.ndim)))
 
 
 def broadcast_to(x: Node, shape: Shape) -> Node:
