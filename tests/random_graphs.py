@@ -252,6 +252,8 @@ class _Noisy(Interpreter):
             return result
         if isinstance(op, Contract | ScatterOp) or (isinstance(op, Reduce) and op.kind == "sum"):
             scale = op.evaluate(np, node, *map(abs, operands))
+            if node.dtype == np.float64:  # Summed in order, many equal terms all round one way.
+                scale = scale * (1 + max(x.size for x in operands) / max(result.size, 1) / 200)
         elif isinstance(op, Reduce) and op.kind == "prod":
             scale = abs(result) * math.sqrt(operands[0].size / max(result.size, 1))
         elif isinstance(op, HostOp):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Container, Iterator
 
-from graphc.ir import Constant, DType, Leaf, Node
+from graphc.ir import Constant, DType, Node
 from graphc.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT32, UINT64
 from graphc.ops import primitives as ops
 from graphc.schedule import affine
@@ -14,15 +14,11 @@ from graphc.schedule.draft import Draft, Element
 from graphc.schedule.kernel import LONGEST_FLOAT32_DOT, Store
 from graphc.schedule.places import Places
 from graphc.schedule.plan import Place, Reference
-from graphc.schedule.prepare import Copy, Total, is_matrix_product
+from graphc.schedule.prepare import Copy, Total, is_matrix_product, labels_of
+from graphc.schedule.residence import is_cheaper_again
 
 # A float32 sum of more terms than this is kept in float64.
 _SHORT_SUM = 1024
-
-# An array of this size outgrows the caches: a short formula costs less than the way through memory.
-_LARGE_BYTES = 4 << 20
-_SHORT_FORMULA = 32
-_ARITHMETIC = ("add", "subtract", "multiply", "negative", "square")
 
 
 class Expressions:
@@ -103,11 +99,8 @@ class Expressions:
 
     def _reduction(self, node: Node, op: ops.Reduce | ops.Contract, place: Place) -> Draft:
         draft = Draft(node, any(x.batched for x in node.inputs))
-        if isinstance(op, ops.Reduce):
-            labels = (tuple(range(node.inputs[0].ndim)),)
-            output, kind = tuple(a for a in labels[0] if a not in op.axes), op.kind
-        else:
-            labels, output, kind = op.operands, op.output, "sum"  # type: ignore[assignment]
+        labels, output = labels_of(node)
+        kind = op.kind if isinstance(op, ops.Reduce) else "sum"
         sizes = {a: size for own, x in zip(labels, node.inputs) for a, size in zip(own, x.shape)}
         summed = [a for a in sizes if a not in output]
         order = list(sizes) if isinstance(op, ops.Reduce) else [*output, *summed]
@@ -140,7 +133,7 @@ class Expressions:
             return draft.literal(0, node.dtype)
         if isinstance(node, Constant) and node.size == 1:
             return draft.literal(node.value, node.dtype)
-        if node not in self.stored or (mask is not None and _is_cheaper_again(node)):
+        if node not in self.stored or (mask is not None and is_cheaper_again(node)):
             draft.nodes.append(node)
             return self._compute(draft, node, at, mask)
         operand = draft.operand(self.places.of(node).element(at))
@@ -246,25 +239,6 @@ def _keep(
 
 def _with(at: Coordinates, axis: int, coordinate: Affine) -> Coordinates:
     return (*at[: 1 + axis], coordinate, *at[2 + axis :])
-
-
-def _is_cheaper_again(node: Node) -> bool:
-    """Whether a node is a short formula over slices of one large leaf, as a stencil's adjoint is.
-
-    Padding then computes it again where it is read, and it may need no buffer at all.
-    """
-    if not node.inputs or node.size * node.dtype.itemsize < _LARGE_BYTES:
-        return False
-    leaves, pending = set(), [node]
-    for _ in range(_SHORT_FORMULA):
-        x = pending.pop()
-        if isinstance(x.op, ops.SliceOp) or getattr(x.op, "function", None) in _ARITHMETIC:
-            pending += [y for y in x.inputs if y.size > 1 or not isinstance(y, Constant)]
-        else:
-            leaves.add(x)
-        if not pending:
-            return len(leaves) == 1 and isinstance(leaves.pop().op, Leaf)
-    return False
 
 
 def _accumulator(node: Node, kind: str, length: int) -> DType:

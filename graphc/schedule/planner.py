@@ -26,7 +26,7 @@ def schedule(computation: Computation, machine: Machine) -> Plan:
     assign_roles(plan.steps)
     if machine.is_dense:
         _make_dense(plan.steps)
-    _finish(plan.steps, 1, machine, None)
+    _finish(plan.steps, machine, tile=1, hoisting=None)
     _assign_memory(plan)
     return plan
 
@@ -73,26 +73,26 @@ def _make_dense(steps: list[Step]) -> None:
         buffer.strides = (0 if buffer.batch is None else example, *strides)
 
 
-def _finish(steps: list[Step], tile: int, machine: Machine, hoisting: Hoisting | None) -> None:
+def _finish(steps: list[Step], machine: Machine, tile: int, hoisting: Hoisting | None) -> None:
     """Chooses tiles, layouts and the use of threads, in the order in which the steps run."""
     finished: list[Step] = []
     is_committed = False
     for step in steps:
-        if isinstance(step, Draft):
-            step = lay_out(step, tile, machine, None if machine.is_dense else hoisting)
-        elif isinstance(step, Loop | Sweep):
-            own = hoisting or Hoisting(step, machine)
-            if isinstance(step, Sweep):
-                choose_tile(step, machine)
-            _finish(step.steps, step.tile if isinstance(step, Sweep) else tile, machine, own)
-            # After the commit, a sweep's examples may meet in one row of a Variable.
-            if isinstance(step, Sweep):
-                choose_share(step, machine, may_share=not is_committed)
-            finished += [] if own is hoisting else own.launches
         is_committed |= isinstance(step, Commit)
+        is_outermost = isinstance(step, Loop | Sweep) and hoisting is None and not machine.is_dense
+        own = Hoisting(step, machine) if is_outermost else None
+        if isinstance(step, Draft):
+            step = lay_out(step, tile, machine, hoisting)
+        elif isinstance(step, Loop):
+            _finish(step.steps, machine, tile, hoisting or own)
+        elif isinstance(step, Sweep):
+            choose_tile(step, machine)
+            _finish(step.steps, machine, step.tile, hoisting or own)
+            # After the commit, a sweep's examples may meet in one row of a Variable.
+            choose_share(step, machine, may_share=not is_committed)
         for buffer in used_by(step):
             buffer.strides = buffer.strides or strides_of(buffer)
-        finished.append(step)
+        finished += [*(own.launches if own else ()), step]
     steps[:] = finished
 
 

@@ -12,6 +12,8 @@ from graphc.ops.primitives import BatchSizeOp, Contract, Reduce, ScanOp, Scatter
 # An unbatched reduction of at least so many elements, to few, is divided among threads.
 _LONG_REDUCTION = 1 << 15
 _FEW_RESULTS = 64
+# Threads and interrupts come only between a kernel's results, so none should take longer than this.
+_LONGEST_RESULT = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,10 @@ def prepare(
         node = with_inputs(node, inputs)
         if isinstance(node.op, Output):
             return parts.setdefault((node.inputs[0], node.op.index), node)
-        if is_swept or not _leaves_partial_results(node):
-            return node
         with building(node.provenance):
+            node = _in_stages(node)
+            if is_swept or not _leaves_partial_results(node):
+                return node
             return Total(node.op.kind if isinstance(node.op, Reduce) else "sum")(node)
 
     roots = rebuild([*results, *others], with_total)
@@ -53,6 +56,15 @@ def prepare(
         with building(node.provenance):
             placed[Copy()(node) if node in placed or _has_a_place(node) else node] = None
     return list(placed), roots[len(results) :]
+
+
+def labels_of(node: Node) -> tuple[Sequence[Sequence[int]], Sequence[int]]:
+    """The labels of each operand of a Contract or a Reduce, and those of its result."""
+    if isinstance(node.op, Contract):
+        return node.op.operands, node.op.output
+    assert isinstance(node.op, Reduce)
+    axes = range(node.inputs[0].ndim)
+    return [axes], [axis for axis in axes if axis not in node.op.axes]
 
 
 def is_matrix_product(node: Node) -> bool:
@@ -64,6 +76,25 @@ def is_matrix_product(node: Node) -> bool:
         for labels, x in zip(node.op.operands, node.inputs)
     )
     return bool(left - right and right - left)
+
+
+def _in_stages(node: Node) -> Node:
+    """A very long reduction over several axes, with the longest left for a second one."""
+    op = node.op
+    is_shared = _leaves_partial_results(node) and not any(x.batched for x in node.inputs)
+    if not isinstance(op, Reduce | Contract) or is_matrix_product(node) or is_shared:
+        return node
+    operands, kept = labels_of(node)
+    sizes = {a: size for own, x in zip(operands, node.inputs) for a, size in zip(own, x.shape)}
+    reduced = [a for a in sizes if a not in kept]
+    if len(reduced) < 2 or math.prod(sizes[a] for a in reduced) <= _LONGEST_RESULT:
+        return node
+    last = max(reduced, key=sizes.__getitem__)
+    if isinstance(op, Contract):
+        first = Contract(op.operands, (last, *kept), False)(*node.inputs)
+        return Reduce("sum", (0,), op.over_batch)(first)
+    first = Reduce(op.kind, tuple(a for a in reduced if a != last), False)(*node.inputs)
+    return Reduce(op.kind, (sum(a < last for a in kept),), op.over_batch)(first)
 
 
 def _leaves_partial_results(node: Node) -> bool:

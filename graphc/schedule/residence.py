@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterator, Mapping, Sequence
 from enum import IntEnum
 
-from graphc.ir import Node
+from graphc.ir import Constant, Leaf, Node
 from graphc.ops.primitives import (
     AxisToBatchOp,
     BatchBroadcastOp,
@@ -20,6 +20,7 @@ from graphc.ops.primitives import (
     PadOp,
     ReshapeOp,
     ScanOp,
+    SliceOp,
     View,
     WindowOp,
 )
@@ -27,6 +28,11 @@ from graphc.schedule.affine import spans_axes
 from graphc.schedule.prepare import Copy, Total, is_matrix_product
 
 _MOST_INLINED = 60
+
+# An array of this size outgrows the caches: a short formula costs less than the way through memory.
+_LARGE_BYTES = 4 << 20
+_SHORT_FORMULA = 32
+_ARITHMETIC = ("add", "subtract", "multiply", "negative", "square")
 
 _VIEWS = (View, ReshapeOp, BatchBroadcastOp, AxisToBatchOp)
 _COUNTERS = (Iota, BatchIndexOp)
@@ -64,6 +70,25 @@ def stored_nodes(
             needs[x] = max(needs[x], own, crossing, min(need, Need.STRIDES))
     _limit_inlining(nodes, stored)
     return stored
+
+
+def is_cheaper_again(node: Node) -> bool:
+    """Whether a node is a short formula over slices of one large leaf, as a stencil's adjoint is.
+
+    Padding then computes it again where it is read, and it may need no buffer at all.
+    """
+    if not node.inputs or node.size * node.dtype.itemsize < _LARGE_BYTES:
+        return False
+    leaves, pending = set(), [node]
+    for _ in range(_SHORT_FORMULA):
+        x = pending.pop()
+        if isinstance(x.op, SliceOp) or getattr(x.op, "function", None) in _ARITHMETIC:
+            pending += [y for y in x.inputs if y.size > 1 or not isinstance(y, Constant)]
+        else:
+            leaves.add(x)
+        if not pending:
+            return len(leaves) == 1 and isinstance(leaves.pop().op, Leaf)
+    return False
 
 
 def _tolerance(node: Node) -> Need:

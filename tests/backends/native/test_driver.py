@@ -59,6 +59,29 @@ def test_an_interrupt_comes_before_a_step_counter_is_written(build):
     assert count.value == 0
 
 
+@needs_timer
+@pytest.mark.parametrize("finish", [lambda y: y, graph.BatchSum])
+@pytest.mark.parametrize("reduce", [lambda d: graph.Sin(d).max(), lambda d: (d * d * d).sum()])
+def test_an_interrupt_does_not_wait_for_the_end_of_an_example(reduce, finish):
+    x = graph.Placeholder((4_000_000,), batched=True)  # Its pairs would take hours.
+    program = graph.compile(finish(reduce(x[:, None] - x)), [x], backend="native")
+    with interrupted():
+        program(np.ones((1, *x.shape)))
+
+
+def test_very_long_reductions_keep_their_other_axes_in_order():
+    x, y = graph.Placeholder((2, 3000, 1, 1), batched=True), graph.Placeholder((3, 6000))
+    xs, ys = np.arange(12_000.0).reshape(2, *x.shape) % 7, np.arange(18_000.0).reshape(3, -1) % 11
+    pairs = graph.Maximum(x, y)
+    fetches = pairs.sum((1, 3)), graph.ReduceMin(pairs + y, (1, 3), True), (pairs * y).sum((1, 3))
+    sums, least, products = graph.run(fetches, {x: xs, y: ys}, backend="native")
+    counts = (xs[..., 0] == np.arange(7)).sum(2)
+    table = np.maximum(np.arange(7)[:, None, None], ys)
+    np.testing.assert_array_equal(sums, counts @ table.sum(-1))
+    np.testing.assert_array_equal(products, counts @ (table * ys).sum(-1))
+    np.testing.assert_array_equal(least, np.zeros((2, 3)))
+
+
 @pytest.mark.parametrize("threads", ["1", "3"])
 def test_a_reduction_that_is_taken_in_waves_counts_every_term_once(monkeypatch, threads):
     monkeypatch.setenv("GRAPHC_THREADS", threads)
