@@ -15,7 +15,7 @@ PAGE = ROOT / "docs" / "api.md"
 INTRODUCTION = """\
 # API reference
 
-Every public name, with the first paragraph of its docstring; `help` shows the rest. Every node's
+Every public name, with the start of its docstring; `help` shows all of it. Every node's
 constructor, and every layer, also takes `name=`. `import graphc as graph` offers the names of
 `graphc.graph` too. `python tools/api_reference.py` writes this page.
 """
@@ -44,13 +44,17 @@ SECTIONS = {
     "dask": {"": "dask"},
     "onnx": {"": "onnx."},
 }
+_IN_FULL = ("graphc.nn", "graphc.optim", "graphc.gradcheck")
 _MADE_BY_OTHERS = ("Model", "Node", "Program")
 _NODE_PROPERTIES = ("shape", "dtype", "batched", "batch", "ndim", "size", "source")
 
 
 def summary(thing: Any) -> str:
-    """The first paragraph of the docstring, as a cell of a table."""
-    return " ".join((inspect.getdoc(thing) or "").split("\n\n")[0].split()).replace("|", r"\|")
+    """The docstring as a cell of a table. The manual has the rest of those that are cut short."""
+    text = inspect.getdoc(thing) or ""
+    if not getattr(getattr(thing, "fget", thing), "__module__", "").startswith(_IN_FULL):
+        text = text.split("\n\n")[0]
+    return " ".join(text.split()).replace("|", r"\|")
 
 
 def parameters(function: Any, skip: int = 0) -> str:

@@ -60,7 +60,8 @@ class MultiHeadAttention(Layer):
         """What each query gathers. `key` defaults to `query`, and `value` to `key`.
 
         `mask` broadcasts to `(heads, queries, keys)`: true where a query may see a key, or a float
-        to add to the score. `causal` lets query `i` see keys up to `i`.
+        to add to the score. `causal` lets query `i` see keys up to `i`. A query that sees no key
+        gathers zeros.
         """
         query = shaped(self, query, "queries", self.size)
         key = query if key is None else shaped(self, key, "keys", self.size)

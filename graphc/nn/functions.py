@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Literal
 
 from graphc import graph
 from graphc.errors import GraphError, ShapeError
@@ -32,10 +32,13 @@ def hard_tanh(x: NodeLike) -> Node:
     return graph.Clip(x, -1, 1)
 
 
-def normalize(x: NodeLike, p: float = 2, axis: Any = None, eps: float = 1e-12) -> Node:
+def normalize(
+    x: NodeLike, p: float = 2, axis: int | tuple[int, ...] | None = None, eps: float = 1e-12
+) -> Node:
     """`x / max(norm, eps)`, with the `p`-norm along `axis`, or of the whole example.
 
-    Where the norm is 0, the result is 0 and so is its gradient, as for `Norm` itself.
+    Where the norm is 0, the result is 0 and so is its gradient, as for `Norm` itself. PyTorch's
+    slope there is `1 / eps`.
     """
     norm = graph.Norm(x, axis, p, keepdims=True)
     # A zero vector has no direction. A slope of 1 / eps there would wreck a training step.

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -45,7 +44,12 @@ class LayerNorm(_Normalization):
     """Standardises over the last axes, which have the given `shape` (Ba et al. 2016)."""
 
     def __init__(
-        self, shape: Any, eps: float = 1e-5, affine: bool = True, *, name: str | None = None
+        self,
+        shape: int | Sequence[int],
+        eps: float = 1e-5,
+        affine: bool = True,
+        *,
+        name: str | None = None,
     ) -> None:
         super().__init__(as_shape(shape, "LayerNorm's shape"), eps, affine, name)
 
@@ -84,7 +88,8 @@ class BatchNorm(_Normalization):
     """Standardises each channel over the batch and the other axes (Ioffe and Szegedy 2015).
 
     Outside training it uses `running_mean` and `running_var`, which `updates` moves by
-    `momentum` towards the batch's mean and unbiased variance.
+    `momentum` towards the batch's mean and unbiased variance. A batch with one value for each
+    channel leaves them alone.
     """
 
     def __init__(

@@ -98,7 +98,10 @@ class GRU(_Recurrent):
         length: NodeLike | None = None,
         reverse: bool = False,
     ) -> tuple[Node, Node]:
-        """Every step's output, and the last state. Steps past `length` give zeros."""
+        """Every step's output, and the last state. Steps past `length` give zeros.
+
+        `xs` is `(time, n_in)`. The last state is that at `length`.
+        """
         outputs, (h,) = self._loop(xs, (state,), length, reverse)
         return outputs, h
 
@@ -142,7 +145,7 @@ class LSTM(_Recurrent):
         length: NodeLike | None = None,
         reverse: bool = False,
     ) -> tuple[Node, tuple[Node, Node]]:
-        """Every step's output, and the last state. Steps past `length` give zeros."""
+        """Every step's output, and the last state, as for `GRU`."""
         outputs, (h, c) = self._loop(xs, self._pair(state), length, reverse)
         return outputs, (h, c)
 

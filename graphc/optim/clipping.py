@@ -25,7 +25,7 @@ def clip_by_norm(gradients: Iterable[Node], max_norm: float | Node) -> list[Node
 def clip_by_norm(gradients: Any, max_norm: float | Node) -> Any:
     """Scales a node, or a list or dict of them, down to a joint norm of at most `max_norm`.
 
-    Batched gradients are clipped example by example.
+    Batched gradients are clipped example by example. The norm is taken in float64.
     """
     if isinstance(gradients, Node | np.ndarray):
         return clip_by_norm([as_node(gradients)], max_norm)[0]

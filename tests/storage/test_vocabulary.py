@@ -47,7 +47,7 @@ def test_the_samples_and_the_table_use_every_word_and_spell_it_as_released(path)
 
 
 def test_the_manual_lists_every_word_beside_its_parameters():
-    manual = (Path(__file__).parents[2] / "docs" / "files.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "format.md").read_text()
     table = [set(re.findall(r"`(\w+)`", line)) for line in manual.splitlines() if line[:3] == "| `"]
     for name, word in WORDS.items():
         assert any({name, *word.parameters} <= row for row in table), name
