@@ -9,13 +9,13 @@ from numpy.testing import assert_allclose
 
 from graphc import backends, graph
 from graphc.backends.base import single_threaded
-from graphc.runtime.chunks.shipping import Portable
 from tests.runtime.cases import assert_all_close, random_graph, random_lengths
 
 da = pytest.importorskip("dask.array")
 import dask  # noqa: E402
 
 from graphc.dask import run  # noqa: E402
+from graphc.dask.shipping import Portable  # noqa: E402
 
 DATA = np.random.default_rng(0).standard_normal((40, 3))
 

@@ -2,35 +2,16 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable
-from typing import Any, TypeVar
+import contextlib
+import mmap
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from graphc.errors import FeedError
+from graphc.errors import FeedError, GraphError
 from graphc.ir import Array, Node, Shape, Variable, as_array, label
-from graphc.ir.devices import module_of, on_device
-
-T = TypeVar("T")
-R = TypeVar("R")
-
-
-def on_this_stream(function: Callable[[T], R]) -> Callable[[T], R]:
-    """`function`, such that any thread runs it on this one's current device and stream."""
-    cuda = sys.modules["cupy"].cuda
-    if not sys.modules["cupy"].is_available():
-        return function  # It will say what is missing.
-    number, stream = cuda.runtime.getDevice(), cuda.get_current_stream()
-    stream.synchronize()  # One stream may stand for another in each thread, so none is left busy.
-
-    def moved(argument: T) -> R:
-        with cuda.Device(number), stream:
-            result = function(argument)
-            stream.synchronize()
-            return result
-
-    return moved
+from graphc.ir.devices import module_of, on_device, to_host
 
 
 def is_sliceable(value: Any) -> bool:
@@ -73,6 +54,32 @@ def convert(node: Node, value: Any) -> Array:
         value = value[0 : value.shape[0]]
     array = as_array(value, node.dtype, describe(node), node.source, ragged=FeedError)
     return array if is_ready(node, array) else array.copy()
+
+
+def copy(array: Array, xp: Any) -> Array:
+    """A new array of `xp`, which is NumPy or CuPy, from one of either."""
+    return xp.array(to_host(array) if xp is np else array)
+
+
+def read(node: Node, value: Any, start: int, stop: int) -> Array:
+    """Some examples of a whole feed, in memory."""
+    with located(f"In examples {start} to {stop}"):
+        part = rows(value, slice(start, stop))
+        array = exactly(node, part, stop - start)
+    if isinstance(part, np.memmap):
+        # Touch each page now, so that the disk is read while the chunk before is computed.
+        array.reshape(-1).view(np.uint8)[:: mmap.PAGESIZE].sum()
+    return array
+
+
+@contextlib.contextmanager
+def located(place: str) -> Iterator[None]:
+    """Starts the message of an error with the part of a feed that it is about."""
+    try:
+        yield
+    except GraphError as error:
+        error.args = (f"{place}: {error.args[0]}",)
+        raise
 
 
 def exactly(node: Node, value: Any, count: int) -> Array:

@@ -32,6 +32,7 @@ from graphc.ir import (
     rebuild,
     topological,
 )
+from graphc.ir.devices import module_of
 from graphc.ops.primitives import (
     AxisToBatchOp,
     BatchBroadcastOp,
@@ -59,7 +60,7 @@ _MOVES = (View, ReshapeOp, ConcatenateOp, BatchBroadcastOp, BatchToAxisOp, AxisT
 
 def all_finite(arrays: Iterable[Array]) -> bool:
     """Whether NumPy or CuPy arrays hold no NaN and no infinity."""
-    return all(x.dtype.kind != "f" or np.isfinite(x).all() for x in arrays)
+    return all(x.dtype.kind != "f" or module_of(x).isfinite(x).all() for x in arrays)
 
 
 def check(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import itertools
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -18,6 +19,7 @@ _NEXT = "next"
 """In a Variable's memo: the Placeholder that feeds it a next value."""
 
 _COLLECT_BYTES = 64 << 20
+_NODE = itertools.repeat(Node)
 
 
 class _Kept:
@@ -79,7 +81,7 @@ def runner_for(fetches: Fetches, updates: Updates | None, backend: str | None) -
 
 def arrays_as_feeds(updates: Updates, feeds: Feeds | None) -> tuple[Updates, Feeds | None]:
     """Feeds the next values that are numbers or arrays, so that one program serves them all."""
-    if not isinstance(updates, Mapping) or all(isinstance(x, Node) for x in updates.values()):
+    if not isinstance(updates, Mapping) or all(map(isinstance, updates.values(), _NODE)):
         return updates, feeds
     updates, feeds = dict(updates), as_feeds(feeds)
     for variable, value in updates.items():

@@ -1,46 +1,36 @@
-"""A request, lowered for one set of fed Variables: all that does not depend on the back end."""
+"""A request, lowered for one back end and one set of fed Variables, and compiled as needed."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+import functools
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from graphc.backends.numpy import assign
+from graphc import backends
 from graphc.errors import FeedError, GraphError
-from graphc.ir import (
-    Array,
-    Computation,
-    Node,
-    Placeholder,
-    Variable,
-    building,
-    guard,
-    owner_of,
-    rebuild,
-)
+from graphc.ir import Array, Batch, Computation, Node, Placeholder, Variable, guard, rebuild
 from graphc.ir.devices import to_host
 from graphc.ops.primitives import Seed
 from graphc.ops.seeding import as_seed, run_seed
-from graphc.runtime import arrays
+from graphc.runtime import arrays, finite
+from graphc.runtime.chunks.cutting import Plan, as_input, cut, uncut
+from graphc.runtime.chunks.lengths import most_at_once
 from graphc.runtime.sizes import Batches, Count, Sizes, lengths
 from graphc.transforms.lower import lower
+
+T = TypeVar("T")
 
 
 class Prepared:
     """The lowered computation, whose inputs are the `leaves` and then the seed, if it draws."""
 
-    def __init__(self, computation: Computation) -> None:
+    def __init__(self, computation: Computation, backend: str = "numpy") -> None:
         self.leaves = computation.inputs
-        fed: dict[Node, Node] = {
-            leaf: as_input(leaf) for leaf in self.leaves if isinstance(leaf, Variable)
-        }
-        if fed:
-            computation = computation.with_roots(rebuild(computation.roots, replacements=fed))
-            computation = replace(computation, inputs=tuple(fed.get(x, x) for x in self.leaves))
-        lowered = lower(computation)
+        lowered = lower(_feeding(computation, [x for x in self.leaves if isinstance(x, Variable)]))
         nodes = lowered.nodes()
         seeds = [node for node in nodes if isinstance(node.op, Seed)]
         self.draws = bool(seeds)
@@ -55,19 +45,40 @@ class Prepared:
         """Those that are read."""
         used = set(nodes)
         self.needed = {leaf for leaf, node in zip(self.leaves, lowered.inputs) if node in used}
-        self.constant = not (self.needed or self.variables or self.batches.members or self.draws)
+        varies = self.needed or self.variables or self.batches.members or self.draws
+        self.backend = backend if varies or backend == "cupy" else "numpy"
+        self._executables: dict[Computation, backends.Executable] = {}
+        self._plans: dict[tuple[Batch, ...] | None, Plan] = {}
 
-    def checked(self, feeds: Mapping[Node, Any]) -> dict[Node, Any]:
-        """The feeds that the graph has, of the right shapes. Batched ones are not read yet."""
-        return {leaf: arrays.shaped(leaf, feeds[leaf]) for leaf in self.leaves if leaf in feeds}
+    def executable(self, computation: Computation) -> backends.Executable:
+        """`lowered` or a stage of it, compiled. A batch that is cut never needs the former."""
+        if computation not in self._executables:
+            self._executables[computation] = backends.compile_with(self.backend, computation)
+        return self._executables[computation]
+
+    def plan(self, uncounted: tuple[Batch, ...] | None = ()) -> Plan:
+        """The stages for chunks, of which some batches are `uncounted`. For None, a single one."""
+        if uncounted not in self._plans:
+            plan = uncut(self.lowered) if uncounted is None else cut(self.lowered, uncounted)
+            self._plans[uncounted] = plan
+        return self._plans[uncounted]
+
+    @functools.cached_property
+    def most_examples(self) -> int:
+        """How many examples may run at once before working memory gets too large."""
+        held = self.executable(self.lowered).bytes_per_example
+        return most_at_once(held) if held else sys.maxsize
 
     def bind(
         self, feeds: Mapping[Node, Any], n: Count, streamed: Collection[Node] = ()
     ) -> tuple[dict[Node, Any], Sizes]:
-        """A value for each leaf that is not `streamed`, and the sizes of the batches so far."""
-        values = self.checked(feeds)
+        """A value for each leaf that is not `streamed`, and the sizes of the batches so far.
+
+        Batched feeds have their shapes checked, but are not read yet.
+        """
+        values = {leaf: arrays.shaped(leaf, feeds[leaf]) for leaf in self.leaves if leaf in feeds}
         absent = [leaf for leaf in self.leaves if leaf not in values and leaf not in streamed]
-        values |= self.defaults(absent)
+        values |= {leaf: self.default(leaf) for leaf in absent}
         whole = {leaf: value for leaf, value in values.items() if len(value.shape) > leaf.ndim}
         sizes = self.batches.stated(lengths(whole), n)
         uncounted = {leaf.batch for leaf in streamed}
@@ -79,50 +90,80 @@ class Prepared:
         for leaf in absent:
             if leaf.batch is not None and leaf.batch in sizes:
                 values[leaf] = np.broadcast_to(values[leaf], (sizes[leaf.batch], *leaf.shape))
+        for variable in self.variables:
+            # Asking for `.value` brings it to the host.
+            if (variable.cell[0] if self.backend == "cupy" else variable.value) is None:
+                raise GraphError(
+                    f"{arrays.describe(variable)} has no value: set its .value, or feed it",
+                    variable.source,
+                )
         return values, sizes
 
+    def default(self, leaf: Node) -> Array:
+        """The value of a leaf that was not fed. One that is never read may be anything."""
+        default = getattr(leaf, "default", None)
+        if default is None and leaf in self.needed:
+            raise FeedError(f"{arrays.describe(leaf)} needs a feed", leaf.source)
+        return np.zeros(leaf.shape, leaf.dtype) if default is None else default
+
     def inputs(self, values: Mapping[Node, Any], seed: int | None) -> list[Array]:
-        """What an executable takes, for the whole batch."""
+        """What the executable of `lowered` takes."""
         return [*(arrays.convert(leaf, values[leaf]) for leaf in self.leaves), *self._seed(seed)]
 
-    def snapshot(self, values: Mapping[Node, Any], seed: int | None) -> dict[Node, Any]:
-        """The values by lowered node, with the seed and with copies of the Variables."""
+    def snapshot(self, values: Mapping[Node, Any], seed: int | None, xp: Any) -> dict[Node, Any]:
+        """What a plan starts from: the values, the seed, and copies of the Variables in `xp`."""
         inputs = self.lowered.inputs
         known = {node: values[leaf] for leaf, node in zip(self.leaves, inputs) if leaf in values}
         known.update(zip(inputs[len(self.leaves) :], self._seed(seed)))
-        return known | guard.reading(lambda: {x: x.cell[0].copy() for x in self.variables})()
+        copies = guard.reading(lambda: {x: arrays.copy(x.cell[0], xp) for x in self.variables})
+        return known | copies()
+
+    def compute(
+        self,
+        computation: Computation,
+        inputs: Sequence[Array],
+        sizes: Sizes,
+        check_finite: bool,
+        first_example: int = 0,
+    ) -> list[Array]:
+        """The outputs of `lowered` or of a stage."""
+        results = self.executable(computation).run(inputs, sizes)
+        if check_finite and not finite.all_finite(results):
+            finite.check(computation, list(map(to_host, inputs)), sizes, first_example)
+        return results
 
     def commit(self, values: Sequence[Array]) -> None:
-        """Writes next values that were computed as plain outputs."""
-        if variables := [variable for variable, _ in self.lowered.updates]:
-            guard.writing(assign)(variables, [to_host(x).copy() for x in values])
+        """Writes the next values that a plan has computed."""
+        if values:
+            assign = guard.writing(self._assignment.run)
+            for variable, _ in self.lowered.updates:
+                if variable.cell[0] is None:
+                    variable.value = 0
+            assign(values, {})
+
+    def guarded(self, function: Callable[..., T]) -> Callable[..., T]:
+        """`function`, which runs `lowered`, such that other threads see whole updates."""
+        if self.lowered.updates:
+            return guard.writing(function)
+        return guard.reading(function) if self.variables else function
+
+    @functools.cached_property
+    def _assignment(self) -> backends.Executable:
+        """A program like any other, so that it writes all or nothing, wherever Variables live."""
+        updates = {v: Placeholder(v.shape, dtype=v.dtype) for v, _ in self.lowered.updates}
+        computation = Computation(tuple(updates.values()), (), tuple(updates.items()))
+        return backends.compile_with("cupy" if self.backend == "cupy" else "numpy", computation)
 
     def _seed(self, seed: int | None) -> list[Array]:
         """Only a run that draws advances the random state."""
         seed = None if seed is None else as_seed(seed)
         return [np.array(run_seed(seed), np.uint64)] if self.draws else []
 
-    def defaults(self, leaves: list[Node]) -> dict[Node, Array]:
-        """The values of leaves that were not fed. One that is never read may be anything."""
-        values = {}
-        for leaf in leaves:
-            default = getattr(leaf, "default", None)
-            if default is None and leaf in self.needed:
-                raise FeedError(f"{arrays.describe(leaf)} needs a feed", leaf.source)
-            values[leaf] = np.zeros(leaf.shape, leaf.dtype) if default is None else default
-        return values
 
-    def check_variables(self, backend: str) -> None:
-        """Raises if one has no value. A back end on the host needs them there."""
-        for variable in self.variables:
-            if (variable.cell[0] if backend == "cupy" else variable.value) is None:
-                raise GraphError(
-                    f"{arrays.describe(variable)} has no value: set its .value, or feed it",
-                    variable.source,
-                )
-
-
-def as_input(node: Node) -> Placeholder:
-    """An input that takes the place of `node`, and goes by its name in messages."""
-    with building(node.provenance._replace(owner=owner_of(node))):
-        return Placeholder(node.shape, node.batch, node.dtype, name=node.name)
+def _feeding(computation: Computation, variables: Sequence[Node]) -> Computation:
+    """The computation with a Placeholder for each of the Variables among its inputs."""
+    if not variables:
+        return computation
+    fed: dict[Node, Node] = {variable: as_input(variable) for variable in variables}
+    computation = computation.with_roots(rebuild(computation.roots, replacements=fed))
+    return replace(computation, inputs=tuple(fed.get(x, x) for x in computation.inputs))

@@ -9,8 +9,9 @@ from graphc.errors import FeedError
 from graphc.ir import Node, Placeholder, label
 from graphc.runtime.arrays import describe
 from graphc.runtime.forms import Fetches, signature
-from graphc.runtime.request import Feeds, Request, Updates
-from graphc.runtime.runner import Runner, Settings
+from graphc.runtime.request import Feeds, Request, Settings, Updates
+from graphc.runtime.runner import Runner
+from graphc.runtime.shortcuts import shortcut
 from graphc.runtime.sizes import Count
 from graphc.runtime.text import Text
 
@@ -36,8 +37,7 @@ class Program:
         self._signature = signature
         self._runner = Runner(request, backend)
         self._rebuild = request.form.rebuild
-        compiled = self._runner.compiled(dict.fromkeys(request.inputs or ()))
-        prepared = compiled.prepared
+        prepared = self._runner.prepare(dict.fromkeys(request.inputs or ()))
 
         required = [x for x in prepared.leaves if x in prepared.needed and _is_required(x)]
         self._inputs = request.inputs
@@ -48,13 +48,13 @@ class Program:
             if leaf not in declared:
                 raise FeedError(f"{describe(leaf)} is needed, but is not in inputs", leaf.source)
 
-        self._executable = compiled.executable
+        self._executable = prepared.executable(prepared.lowered)
         # A call with this many arrays goes straight to the generated code.
         self._arity = -1
         if self._inputs is not None and not prepared.draws:
-            shortcut = compiled.shortcut(self._inputs)
-            if shortcut is not None:
-                self._arity, self._shortcut = len(self._inputs), shortcut
+            call = shortcut(prepared, self._inputs)
+            if call is not None:
+                self._arity, self._shortcut = len(self._inputs), call
 
     @property
     def inputs(self) -> tuple[Node, ...]:
@@ -92,10 +92,10 @@ class Program:
     def profile(self, *arrays: Any, seed: int | None = 0, n: Count = None) -> str:
         """The time of each kernel on these feeds, with the user's lines. Changes no Variable."""
         fed = self._runner.request.by_node(self._feeds(arrays))
-        compiled = self._runner.compiled(fed)
-        values, sizes = compiled.prepared.bind(fed, n)
-        compiled.prepared.check_variables(compiled.backend)
-        return Text(compiled.executable.profile(compiled.prepared.inputs(values, seed), sizes))
+        prepared = self._runner.prepare(fed)
+        values, sizes = prepared.bind(fed, n)
+        executable = prepared.executable(prepared.lowered)
+        return Text(executable.profile(prepared.inputs(values, seed), sizes))
 
     def __reduce__(self) -> tuple[Any, ...]:
         request = self._runner.request

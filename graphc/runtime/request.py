@@ -1,9 +1,9 @@
-"""What the user asks for: fetches and updates, checked, and the leaves that may be fed."""
+"""What the user asks for: fetches and updates, checked, the leaves to feed, and the keywords."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,11 +23,23 @@ from graphc.ir import (
 )
 from graphc.ir.devices import to_host
 from graphc.runtime.forms import Form
+from graphc.runtime.sizes import Count
 from graphc.transforms.derivatives.grad import with_origins
 
 Feeds: TypeAlias = Mapping[Any, Any]
 """Arrays by Placeholder, Variable or name."""
 Updates: TypeAlias = Mapping[Variable, NodeLike]
+
+
+class Settings(NamedTuple):
+    """The keywords of one run."""
+
+    seed: int | None = None
+    n: Count = None
+    batch_size: int | None = None
+    out: Mapping[Node, Any] | None = None
+    progress: bool | None = None
+    check_finite: bool = False
 
 
 class Request:
@@ -135,10 +147,10 @@ def _next_value(variable: Variable, value: NodeLike) -> Node:
     if not isinstance(value, Node):
         value = Constant(next_array(variable, value))
     if value.batched:
-        raise BatchError(
-            f"{what} is {label(value)}, which is batched: reduce it first, with BatchMean say",
-            value.source,
-        )
+        fix = "reduce it first, with BatchMean say"
+        if variable.ndim and variable.shape[1:] == value.shape:
+            fix = f"to keep a row for each example, use BatchToAxis(value, {variable.shape[0]})"
+        raise BatchError(f"{what} is {label(value)}, which is batched: {fix}", value.source)
     if value.shape != variable.shape:
         raise ShapeError(f"{what} must have its shape, but is {label(value)}", value.source)
     if value.dtype == variable.dtype:

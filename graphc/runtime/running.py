@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from graphc.runtime.chunks.sources import Stream
 from graphc.runtime.forms import Fetches
 from graphc.runtime.keeping import arrays_as_feeds, runner_for
-from graphc.runtime.request import Feeds, Updates
-from graphc.runtime.runner import Settings
+from graphc.runtime.request import Feeds, Settings, Updates
 from graphc.runtime.sizes import Count
 
 
@@ -69,6 +67,5 @@ def run_chunks(
     """
     if updates is not None:
         updates, feeds = arrays_as_feeds(updates, feeds)
-    runner = runner_for(fetches, updates, backend)
     settings = Settings(seed, n, None, out, progress, check_finite)
-    return runner.run_stream(Stream(chunks, runner.request), feeds, settings)
+    return runner_for(fetches, updates, backend).run_stream(chunks, feeds, settings)

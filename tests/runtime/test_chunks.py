@@ -2,6 +2,7 @@
 
 import threading
 import tracemalloc
+import types
 
 import h5py
 import numpy as np
@@ -129,6 +130,15 @@ def test_equal_fetches_get_arrays_of_their_own(x):
     assert len({result.ctypes.data for result in (*results, DATA)}) == 6
 
 
+def test_a_narrow_out_array_rounds_no_other_result(x):
+    start = x / 3
+    mixed, _ = graph.Scan(lambda h, _: (h - graph.BatchMean(h), None), start, length=1)
+    out = {x: np.empty((10, 3), np.float16), start: np.empty((10, 3), np.float16)}
+    results = graph.run([x - graph.BatchMean(x), mixed, *out], {x: DATA}, out=out, batch_size=4)
+    assert_all_close(results[:2], [DATA - DATA.mean(0), (DATA - DATA.mean(0)) / 3])
+    assert_array_equal(results[2:], np.float16([DATA, DATA / 3]))
+
+
 def test_a_bad_out_array_is_refused_before_any_work(x, tmp_path):
     y, total = graph.Negative(x, name="y"), graph.BatchSum(x)
     frozen = np.empty((10, 3))
@@ -153,7 +163,8 @@ def test_a_bad_out_array_is_refused_before_any_work(x, tmp_path):
     assert not feed.reads
 
 
-def test_an_out_array_may_not_overlap_a_feed(x, tmp_path):
+def test_an_out_array_may_not_overlap_a_feed(x, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     y, memory = -x, np.ones((20, 3))
     memory.tofile(tmp_path / "rows")
     first, second = (np.memmap(tmp_path / "rows", float, shape=(20, 3)) for _ in range(2))
@@ -164,12 +175,28 @@ def test_an_out_array_may_not_overlap_a_feed(x, tmp_path):
         (memory[:10], memory[9:19]),
         (first[:10], second[9:19]),
         (file["rows"], file["rows"]),
-        (zarr.open(tmp_path / "rows.z"), zarr.open(tmp_path / "rows.z")),
+        (zarr.open(tmp_path / "rows.z"), zarr.open("rows.z")),
+        (memory[18:8:-1], memory[:10]),
+        (pd.DataFrame(memory[:10], copy=False), memory[:10]),
     ]:
         with pytest.raises(graph.FeedError, match="overlaps the feed of x"):
             graph.run(y, {x: feed}, out={y: target})
-    for feed, target in [(memory[::2], memory[1::2]), (first[:10], second[10:])]:
+    for feed, target in [
+        (memory[::2], memory[1::2]),
+        (first[:10], second[10:]),
+        (first[:10].copy(), second[10:]),
+        (first[:10:2], first[1:10:2]),
+    ]:
         assert (graph.run(y, {x: feed}, out={y: target}) == -1).all()
+
+
+def test_an_out_array_may_overlap_neither_another_nor_a_variable(x):
+    v, memory = graph.Variable((10, 3), 1.0, name="v"), np.empty((19, 3))
+    y, z = graph.Negative(x * v[0], name="y"), graph.Exp(x, name="z")
+    with pytest.raises(graph.FeedError, match=r"for z .* overlaps the out array for y"):
+        graph.run((y, z), {x: DATA}, out={y: memory[:10], z: memory[9:]})
+    with pytest.raises(graph.FeedError, match=r"for y .* overlaps the Variable v"):
+        graph.run(y, {x: DATA}, out={y: v.value})
 
 
 @pytest.mark.parametrize("size", [0, -1, 2.5, True])
@@ -198,6 +225,16 @@ def test_check_finite_counts_examples_from_the_start_of_the_batch(x):
     rows[7, 1] = -1
     with pytest.raises(graph.NonFiniteError, match="example 7"):
         graph.run(graph.BatchSum(graph.Log(x)), {x: rows}, batch_size=3, check_finite=True)
+
+
+def test_check_finite_sees_a_sum_that_overflows_between_chunks(x):
+    v, total = graph.Variable((3,), 0.0), graph.BatchSum(x, name="total")
+    options = {"updates": {v: total}, "batch_size": 1, "check_finite": True}
+    with pytest.raises(graph.NonFiniteError, match=r"total .* overflowed"):
+        graph.run([], {x: np.full((2, 3), 1e308)}, **options)
+    assert not v.value.any()
+    masked = graph.BatchSum(graph.Where(x > 0, x, -np.inf))
+    assert (graph.run(masked, {x: -np.ones((2, 3))}, **options) == -np.inf).all()
 
 
 def test_the_next_chunk_is_read_while_this_one_is_computed(x):
@@ -268,3 +305,8 @@ def test_progress_shows_only_when_asked_or_on_a_terminal(x, capsys):
     assert capsys.readouterr().err == ""
     graph.run(y, {x: DATA}, batch_size=3, progress=True)
     assert "pass 2 of 2: 100%" in capsys.readouterr().err
+
+
+def test_an_error_stream_need_not_know_what_a_terminal_is(x, monkeypatch):
+    monkeypatch.setattr("sys.stderr", types.SimpleNamespace(write=len))
+    assert_array_equal(graph.run(-x, {x: DATA}, batch_size=3), -DATA)

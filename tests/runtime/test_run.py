@@ -284,6 +284,8 @@ def test_bad_updates_are_refused(x):
     ]:
         with pytest.raises(error, match=r"(?i)update"):
             graph.run([], {x: ROWS}, updates=updates)
+    with pytest.raises(graph.BatchError, match=r"BatchToAxis\(value, 4\)"):
+        graph.run([], {x: ROWS}, updates={graph.Variable(value=ROWS): x})
 
 
 def test_a_run_that_raises_changes_no_variable():

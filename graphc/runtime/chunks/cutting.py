@@ -6,6 +6,7 @@ a batched value that a later sweep needs is computed again from the feeds.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Sequence
 from itertools import filterfalse
 from typing import NamedTuple
@@ -16,15 +17,18 @@ from graphc.ir import (
     Constant,
     Leaf,
     Node,
+    Placeholder,
+    Variable,
     building,
     consumers,
+    owner_of,
     rebuild,
     topological,
     with_inputs,
 )
 from graphc.ops.batch import combines_examples
 from graphc.ops.primitives import AxisToBatchOp, BatchIndexOp, BatchSizeOp, BatchToAxisOp, ScanOp
-from graphc.runtime.prepared import as_input
+from graphc.runtime.chunks.counting import defer_count
 from graphc.schedule.phases import Phase, phases
 from graphc.transforms.loops import Loop
 from graphc.transforms.optimize import optimize
@@ -43,23 +47,45 @@ class Stage(NamedTuple):
     results: tuple[Node, ...]
 
 
-class Cut(NamedTuple):
+class Plan(NamedTuple):
     """The stages in order, and the nodes that hold the outputs and then the next values."""
 
     stages: list[Stage]
     roots: list[Node]
 
+    def needs_count(self, batch: Batch) -> bool:
+        """Whether the size of `batch` is read before its first sweep has found it."""
+        for stage in self.stages:
+            if any(source.op == BatchSizeOp(batch) for source in stage.sources):
+                return True
+            if stage.batch == batch:
+                return False
+        return True
 
-def for_cutting(lowered: Computation) -> Computation:
-    """The same computation, in the form that needs least of the whole batch at once."""
+
+def as_input(node: Node) -> Placeholder:
+    """An input that takes the place of `node`, and goes by its name in messages."""
+    with building(node.provenance._replace(owner=owner_of(node))):
+        return Placeholder(node.shape, node.batch, node.dtype, name=node.name)
+
+
+def uncut(lowered: Computation) -> Plan:
+    """One stage for the whole batch, which gives the next values and does not write them."""
+    leaves = {x for x in lowered.nodes() if isinstance(x, Placeholder | Variable)}
+    results = list(dict.fromkeys(lowered.results))
+    return Plan([_stage(None, results, list(lowered.checks), leaves)], lowered.results)
+
+
+def cut(lowered: Computation, uncounted: Sequence[Batch]) -> Plan:
+    """Stages that need least of the whole batch, and the `uncounted` sizes as late as can be."""
     if any(phase.batch is None and _batched_inputs(phase) for phase in phases(lowered.nodes())):
         # This takes the sums over examples out of loops, where a weight's gradient has them.
         lowered = optimize(lowered)
-    return lowered.with_roots(rebuild(lowered.roots, _capturing_positions))
+    computation = lowered.with_roots(rebuild(lowered.roots, _capturing_positions))
+    return _at_phases(functools.reduce(defer_count, uncounted, computation))
 
 
-def cut(computation: Computation) -> Cut:
-    """The stages of what `for_cutting` gave."""
+def _at_phases(computation: Computation) -> Plan:
     order = computation.nodes()
     users = consumers(order)
     roots = computation.results
@@ -87,7 +113,7 @@ def cut(computation: Computation) -> Cut:
             stages.append(stage)
         given.update(x for x in results if batch is None or not x.batched)
         unswept = list(filterfalse(set(joined).__contains__, unswept))
-    return Cut(stages + _copies(unswept, given), roots)
+    return Plan(stages + _copies(unswept, given), roots)
 
 
 def _is_given(node: Node) -> bool:
@@ -111,7 +137,7 @@ def _copies(leaves: Sequence[Node], given: Collection[Node]) -> list[Stage]:
 def _stage(
     batch: Batch | None, results: list[Node], checks: list[Node], given: Collection[Node]
 ) -> Stage:
-    outputs = [x.inputs[0] if isinstance(x.op, BatchToAxisOp) else x for x in results]
+    outputs = [x.inputs[0] if batch and isinstance(x.op, BatchToAxisOp) else x for x in results]
     roots = outputs + checks
     read = [*roots, *(x for node in topological(roots, given) for x in node.inputs)]
     inputs = {x: as_input(x) for x in dict.fromkeys(read) if x in given}

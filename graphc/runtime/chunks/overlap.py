@@ -1,28 +1,29 @@
-"""Computes one chunk while the next is read, and shows how far that has got."""
+"""Computes one chunk while the next is read."""
 
 from __future__ import annotations
 
-import contextlib
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
+
+import numpy as np
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
-def overlapped(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map(function, items)`, with `function` on another thread.
+def overlapped(function: Callable[[T], R], items: Iterable[T], xp: Any) -> Iterator[R]:
+    """`map(function, items)`, with `function`, which works in `xp`, on another thread.
 
     It is the reading that stays on the caller's, as a database cursor, say, belongs to its thread.
     """
     from concurrent.futures import ThreadPoolExecutor
 
+    work = function if xp is np else _on_this_stream(function, xp.cuda)
     pool = ThreadPoolExecutor(1, "graphc")
     try:
         running = None
         for item in items:
-            finished, running = running, pool.submit(function, item)
+            finished, running = running, pool.submit(work, item)
             if finished is not None:
                 yield finished.result()
         if running is not None:
@@ -32,16 +33,15 @@ def overlapped(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-@contextlib.contextmanager
-def progress_bar(
-    wanted: bool | None, title: str | None, total: int | None
-) -> Iterator[Callable[[int], Any]]:
-    """A function that counts examples. Unasked, the bar shows on a terminal after a second."""
-    if wanted or (wanted is None and sys.stderr is not None and sys.stderr.isatty()):
-        from tqdm.auto import tqdm
+def _on_this_stream(function: Callable[[T], R], cuda: Any) -> Callable[[T], R]:
+    """`function`, such that any thread runs it on this one's current device and stream."""
+    number, stream = cuda.runtime.getDevice(), cuda.get_current_stream()
+    stream.synchronize()  # One stream may stand for another in each thread, so none is left busy.
 
-        delay = 0 if wanted else 1
-        with tqdm(desc=title, total=total, unit=" examples", unit_scale=True, delay=delay) as bar:
-            yield bar.update
-    else:
-        yield lambda count: None
+    def moved(argument: T) -> R:
+        with cuda.Device(number), stream:
+            result = function(argument)
+            stream.synchronize()
+            return result
+
+    return moved

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from graphc.backends import memory
-from graphc.ir import Array, Node
-from graphc.ir.devices import module_of, on_device, to_host
+from graphc.backends.reducers import REDUCERS
+from graphc.ir import Array, Batch, Node
+from graphc.ir.devices import module_of, to_host
 from graphc.ops.primitives import Reduce
-
-_FUNCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+from graphc.runtime.sizes import Sizes
 
 
 def reducer(node: Node) -> str:
@@ -36,7 +35,7 @@ class Total:
             return
         with np.errstate(all="ignore"):
             before = self._value
-            self._value = getattr(xp, _FUNCTIONS[self._kind])(before, part)
+            self._value = getattr(xp, REDUCERS[self._kind])(before, part)
             if self._kind == "sum" and part.dtype == np.float64:
                 # No wider type is at hand, so keep what rounding took (Knuth's two-sum).
                 added = self._value - before
@@ -50,42 +49,28 @@ class Total:
             return xp.asarray(value).astype(self._dtype)
 
 
-def combine(kinds: Sequence[str], *chunks: Sequence[Array]) -> list[Array]:
-    """The total of each reduction, from a part of each for each chunk."""
-    totals = [Total(kind) for kind in kinds]
-    for parts in chunks:
-        for total, part in zip(totals, parts):
-            total.add(part)
-    return [total.result() for total in totals]
-
-
 class Joined:
-    """Joins parts, in `target` if there is one. `length` is None while a stream hides it."""
+    """Joins parts in `target`, or else in a new array of `xp`. A stream may hide their number."""
 
-    def __init__(self, length: int | None, target: Any = None) -> None:
-        self._length, self._target = length, target
+    def __init__(self, batch: Batch, sizes: Sizes, xp: Any, target: Any = None) -> None:
+        self._batch, self._sizes, self._target = batch, sizes, target
+        self._xp = xp if target is None else module_of(target)
         self._parts: list[Array] = []
         self._filled = 0
 
     def add(self, part: Array) -> None:
+        part = to_host(part) if self._xp is np else self._xp.asarray(part)
         if self._target is None:
-            if self._length is None:
+            if self._parts or self._batch not in self._sizes:
                 self._parts.append(part)
                 return
-            if not on_device(part):
-                memory.require(self._length * part[:1].nbytes, "A result without `out`")
-            self._target = module_of(part).empty((self._length, *part.shape[1:]), part.dtype)
+            length = self._sizes[self._batch]
+            if self._xp is np:
+                memory.require(length * part[:1].nbytes, "A result without `out`")
+            self._target = self._xp.empty((length, *part.shape[1:]), part.dtype)
         start, self._filled = self._filled, self._filled + len(part)
-        write(self._target, start, part)
+        if len(part):
+            self._target[start : self._filled] = part
 
     def result(self) -> Any:
-        if self._target is None:
-            return module_of(self._parts[0]).concatenate(self._parts)
-        return self._target
-
-
-def write(target: Any, start: int, part: Array) -> None:
-    """Stores examples from `start` on, wherever `target` lies."""
-    if len(part):
-        part = module_of(target).asarray(part) if on_device(target) else to_host(part)
-        target[start : start + len(part)] = part
+        return self._xp.concatenate(self._parts) if self._target is None else self._target

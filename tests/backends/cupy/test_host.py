@@ -139,6 +139,17 @@ def test_batch_size_streams_host_data(cupy):
     assert type(graph.run(centred, {x: cupy.asarray(DATA)}, batch_size=3)) is cupy.ndarray
 
 
+@pytest.mark.parametrize("options", [{"batch_size": 3}, {"check_finite": True}])
+def test_variables_stay_on_the_device_when_updates_come_last(emulated, options):
+    x, v = graph.Placeholder((3,), True), graph.Variable((3,), 1.0)
+    step = graph.compile([], [x], updates={v: v + graph.BatchSum(x * v)})
+    step(DATA, **options)
+    assert type(v.cell[0]) is emulated.ndarray
+    held = v.value
+    step(DATA, **options)
+    assert_array_equal(held, (1 + DATA.sum(0)) ** 2)
+
+
 def test_a_custom_op_gets_cupy_and_cannot_spoil_a_feed(cupy):
     class Successor(graph.CustomOp):
         vectorized = True
@@ -251,8 +262,9 @@ def test_without_a_gpu_it_compiles_but_says_why_it_cannot_run(emulated, driver, 
     program, v = counter()
     assert "__global__" in program.source() and "sweep over" in program.explain()
     assert "cupy" not in graph.backends()
-    with pytest.raises(graph.BackendError, match=words):
-        program(DATA, zeros(np))
+    for options in ({}, {"batch_size": 3}, {"check_finite": True}):
+        with pytest.raises(graph.BackendError, match=words):
+            program(DATA, zeros(np), **options)
     assert_array_equal(v.value, 0)
 
 

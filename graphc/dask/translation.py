@@ -1,4 +1,4 @@
-"""Runs a graph on Dask arrays: one task for each chunk and phase, and trees for the reductions."""
+"""The stages of a plan as Dask tasks."""
 
 from __future__ import annotations
 
@@ -8,87 +8,23 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import dask.array as da
 import numpy as np
 
-from graphc.errors import FeedError
-from graphc.ir import Array, Batch, Constant, Node, label
+from graphc.dask.shipping import Portable
+from graphc.dask.tasks import Blocks, Key, Tasks
+from graphc.ir import Array, Batch, Constant, Node
 from graphc.ops.primitives import AxisToBatchOp, BatchIndexOp, BatchSizeOp
+from graphc.runtime import arrays
 from graphc.runtime.chunks.cutting import Stage
-from graphc.runtime.chunks.lengths import chunk_length
-from graphc.runtime.chunks.plan import Plan
-from graphc.runtime.chunks.shipping import Portable
-from graphc.runtime.chunks.totals import combine, reducer
-from graphc.runtime.forms import Fetches
-from graphc.runtime.keeping import runner_for
-from graphc.runtime.request import Feeds
-from graphc.runtime.sizes import Count, Sizes, as_count
-
-try:
-    import dask.array as da
-
-    from graphc.runtime.chunks.tasks import Blocks, Key, Tasks
-except ImportError as error:
-    raise ImportError('graphc.dask needs the package dask: pip install "dask[array]"') from error
-
-__all__ = ["run"]
+from graphc.runtime.chunks.totals import Total, reducer
+from graphc.runtime.sizes import Sizes
 
 _FAN_IN = 8
 
 
-def run(
-    fetches: Fetches,
-    feeds: Feeds | None = None,
-    *,
-    backend: str | None = None,
-    seed: int | None = None,
-    n: Count = None,
-    batch_size: int | None = None,
-) -> Any:
-    """As `graph.run`, but batched feeds may be Dask arrays, and every result is a lazy one.
-
-    The chunks are those of the feeds, unless `batch_size` is given. Variables, unbatched feeds and
-    the seed are taken as they are now, so that computing a result twice gives the same.
-    """
-    runner = runner_for(fetches, None, backend)
-    fed = runner.request.by_node(feeds)
-    compiled = runner.compiled({leaf: getattr(x, "_meta", x) for leaf, x in fed.items()})
-    prepared = compiled.prepared
-    for leaf in prepared.leaves:
-        if isinstance(fed.get(leaf), da.Array) and np.isnan(fed[leaf].shape).any():
-            raise FeedError(
-                f"The feed of {label(leaf)} has chunks of unknown size: "
-                "call its compute_chunk_sizes()",
-                leaf.source,
-            )
-    values, sizes = prepared.bind(fed, n)
-    prepared.check_variables(compiled.backend)
-    length = None if batch_size is None else as_count(batch_size, "batch_size", 1)
-
-    plan, known = runner.plan(compiled), prepared.snapshot(values, seed)
-    chunks = {batch: _chunks(plan, known, batch, sizes[batch], length) for batch in sizes}
-    tasks = _Translation(sizes, chunks)
-    for node, value in known.items():
-        tasks.feed(node, value)
-    for stage in plan.stages:
-        tasks.stage(stage, plan.backend)
-    return runner.request.form.rebuild(list(map(tasks.result, plan.roots)))
-
-
-def _chunks(
-    plan: Plan, known: Mapping[Node, Any], batch: Batch, size: int, length: int | None
-) -> tuple[int, ...]:
-    """The length of each chunk of a batch. Only an empty batch has an empty one."""
-    feeds = [value for node, value in known.items() if node.batch == batch]
-    if length is None:
-        if own := [feed.chunks[0] for feed in feeds if isinstance(feed, da.Array)]:
-            return tuple(filter(None, max(own, key=len))) or (0,)
-        sweeps = [stage.computation for stage in plan.stages if stage.batch == batch]
-        length = min((chunk_length(sweep, 0, feeds) for sweep in sweeps), default=max(size, 1))
-    return tuple(min(length, size - start) for start in range(0, size, length)) or (0,)
-
-
-class _Translation:
-    """Stages as tasks. A node has one key, or one for each chunk if it is batched."""
+class Translation:
+    """A node has one key, or one for each chunk if it is batched."""
 
     def __init__(self, sizes: Sizes, chunks: Mapping[Batch, tuple[int, ...]]) -> None:
         self._sizes, self._chunks = sizes, chunks
@@ -96,6 +32,7 @@ class _Translation:
         self._call = self._tasks.call
         self._keys: dict[Node, list[Key]] = {}
         self._feeds: dict[Node, da.Array] = {}
+        """Those that are loaded or computed, and not held by the graph itself."""
         self._passed: dict[Node, Key] = {}
         """For a feed that a pass has read, the key of that pass's reductions."""
 
@@ -105,11 +42,13 @@ class _Translation:
             return
         chunks = self._blocks(node)
         if isinstance(value, da.Array):
-            array = value.rechunk(chunks)
+            array = self._feeds[node] = value.rechunk(chunks)
+        elif arrays.is_lazy(value) or 0 in value.strides:
+            meta = np.empty((0, *node.shape), node.dtype)
+            array = da.from_array(_Rows(node, value), chunks, name=False, meta=meta)
+            self._feeds[node] = array
         else:
-            source = np.asarray(value) if hasattr(value, "iloc") else value
-            array = da.from_array(source, chunks, name=False)
-        self._feeds[node] = array
+            array = da.from_array(value, chunks, name=False)
         self._keys[node] = self._tasks.blocks(array)
 
     def stage(self, stage: Stage, backend: str) -> None:
@@ -136,8 +75,9 @@ class _Translation:
         if total := self._collect(stage, swept):
             self._passed |= dict.fromkeys(feeds, total)
 
-    def result(self, node: Node) -> da.Array:
-        return self._tasks.array(self._keys_of(node), self._blocks(node), node.dtype)
+    def results(self, nodes: Sequence[Node]) -> list[da.Array]:
+        keys = [self._keys_of(node) for node in nodes]  # All at once, so that they add one layer.
+        return [self._tasks.array(k, self._blocks(x), x.dtype) for x, k in zip(nodes, keys)]
 
     def _blocks(self, node: Node) -> Blocks:
         """Dask's `chunks` for a node: only the batch is cut."""
@@ -156,7 +96,7 @@ class _Translation:
             return None
         if len(totals) < len(outputs):
             swept = [self._call("partial", partial(_select, list(totals)), key) for key in swept]
-        merge = partial(combine, [reducer(node) for node in totals.values()])
+        merge = partial(_combine, [reducer(node) for node in totals.values()])
         while len(swept) > 1:
             groups = (swept[start : start + _FAN_IN] for start in range(0, len(swept), _FAN_IN))
             swept = [self._call("combine", merge, *group) for group in groups]
@@ -193,12 +133,33 @@ class _Translation:
         return list(itertools.pairwise(itertools.accumulate(self._chunks[batch], initial=0)))
 
 
+class _Rows:
+    """A feed that is read in its tasks. Dask would copy all of a memmap, and asks for a dtype."""
+
+    def __init__(self, node: Node, value: Any) -> None:
+        self._node, self._value = node, value
+        self.shape, self.ndim, self.dtype = tuple(value.shape), node.ndim + 1, node.dtype
+
+    def __getitem__(self, index: tuple[Any, ...]) -> Array:
+        start, stop, _ = index[0].indices(self.shape[0])
+        return np.array(arrays.read(self._node, self._value, start, stop)[:, *index[1:]])
+
+
 def _apply(sizes: Sizes, stage: Portable, *values: Any) -> list[Array]:
     return stage(sizes, list(values))
 
 
 def _select(positions: list[int], values: Sequence[Array]) -> list[Array]:
     return [values[position] for position in positions]
+
+
+def _combine(kinds: Sequence[str], *chunks: Sequence[Array]) -> list[Array]:
+    """The total of each reduction, from a part of each for each chunk."""
+    totals = [Total(kind) for kind in kinds]
+    for parts in chunks:
+        for total, part in zip(totals, parts):
+            total.add(part)
+    return [total.result() for total in totals]
 
 
 def _join(*parts: Array) -> Array:

@@ -1,20 +1,18 @@
-"""Where chunks come from: slices of arrays, or an iterable of feed dicts."""
+"""The chunks of `run_chunks`: an iterable of feed dicts, taken as one long batch."""
 
 from __future__ import annotations
 
 import itertools
-import mmap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphc.errors import FeedError, GraphError
+from graphc.errors import FeedError
 from graphc.ir import Array, Batch, Node, describe_batch, label
 from graphc.ir.devices import to_host
 from graphc.runtime import arrays
-from graphc.runtime.chunks.outputs import check_apart
-from graphc.runtime.prepared import Prepared
+from graphc.runtime.chunks.targets import check_apart
 from graphc.runtime.request import Feeds, Request
 from graphc.runtime.sizes import Sizes, lengths
 
@@ -25,24 +23,6 @@ class Chunk(NamedTuple):
     start: int
     stop: int
     feeds: Mapping[Node, Array]
-
-
-def ranges(size: int, length: int) -> Iterator[Chunk]:
-    """A batch in chunks of `length`."""
-    return (Chunk(start, min(start + length, size), {}) for start in range(0, size, length))
-
-
-def read(node: Node, value: Any, chunk: Chunk) -> Array:
-    """A chunk of a whole feed, in memory."""
-    try:
-        part = arrays.rows(value, slice(chunk.start, chunk.stop))
-        array = arrays.exactly(node, part, chunk.stop - chunk.start)
-    except GraphError as error:
-        raise _located(error, f"In examples {chunk.start} to {chunk.stop}") from None
-    if isinstance(part, np.memmap):
-        # Touch each page now, so that the disk is read while the chunk before is computed.
-        array.reshape(-1).view(np.uint8)[:: mmap.PAGESIZE].sum()
-    return array
 
 
 class Stream:
@@ -61,43 +41,30 @@ class Stream:
         self.one_shot = iterator is chunks
         head = list(itertools.islice(iterator, 1))
         self._started: Iterator[Feeds] | None = itertools.chain(head, iterator)
-        try:
+        with arrays.located("In chunk 0"):
             self.first = request.by_node(head[0], "A chunk") if head else {}
-        except GraphError as error:
-            raise _located(error, "In chunk 0") from None
         self.is_empty = not head
+        self.batched = {leaf: value for leaf, value in self.first.items() if leaf.batched}
         self.shared = {leaf: value for leaf, value in self.first.items() if not leaf.batched}
         """Unbatched feeds, which every chunk may repeat."""
 
-    def count(self, prepared: Prepared, sizes: Sizes, targets: Mapping[Node, Any]) -> None:
-        """Checks every chunk, and adds each batch that they feed to `sizes`."""
-        fed = {leaf.batch for leaf in self.first}
-        for batch in filter(fed.__contains__, prepared.batches.members):
-            for _ in self.chunks(prepared, batch, [], sizes, targets):
-                pass
-
     def chunks(
-        self,
-        prepared: Prepared,
-        batch: Batch,
-        leaves: Sequence[Node],
-        sizes: Sizes,
-        targets: Mapping[Node, Any],
+        self, batch: Batch, leaves: Sequence[Node], sizes: Sizes, targets: Mapping[Node, Any]
     ) -> Iterator[Chunk]:
         """One pass over `batch` with the arrays of `leaves`. It sets the size, or must agree."""
         iterator, self._started = self._started or iter(self._chunks), None
         start = 0
         for index, feeds in enumerate(iterator):
-            try:
+            with arrays.located(f"In chunk {index}"):
                 fed = self._request.by_node(feeds, "A chunk")
                 self._check_keys(fed)
-                own = {leaf: value for leaf, value in fed.items() if leaf.batch == batch}
-                check_apart(targets, own, "the feed of")
-                own = prepared.checked(own) or {x: arrays.shaped(x, own[x]) for x in own}
-                stop = start + lengths(own)[batch]
-                values = {leaf: self._kept(leaf, own[leaf]) for leaf in leaves}
-            except GraphError as error:
-                raise _located(error, f"In chunk {index}") from None
+                own = [leaf for leaf in fed if leaf.batch == batch]
+                check_apart(targets, {leaf: fed[leaf] for leaf in own})
+                # A feed that is not needed still counts the examples, if nothing else does.
+                used = [leaf for leaf in own if leaf in self._request.leaves] or own
+                values = {leaf: arrays.shaped(leaf, fed[leaf]) for leaf in used}
+                stop = start + lengths(values)[batch]
+                values = {leaf: self._kept(leaf, values[leaf]) for leaf in leaves}
             if stop > sizes.get(batch, stop):
                 raise _miscount(batch, sizes[batch], f"at least {stop}")
             if stop > start:
@@ -105,7 +72,6 @@ class Stream:
             start = stop
         if sizes.setdefault(batch, start) != start:
             raise _miscount(batch, sizes[batch], str(start))
-        prepared.batches.check(sizes, {leaf.batch for leaf in self.first})
 
     def _check_keys(self, fed: Mapping[Node, Any]) -> None:
         for leaf in fed.keys() ^ self.first.keys():
@@ -138,8 +104,3 @@ def _same(leaf: Node, a: Any, b: Any) -> bool:
         return True
     first, second = (to_host(arrays.convert(leaf, value)) for value in (a, b))
     return np.array_equal(first, second, equal_nan=True)
-
-
-def _located(error: GraphError, place: str) -> GraphError:
-    error.args = (f"{place}: {error.args[0]}",)
-    return error

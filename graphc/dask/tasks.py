@@ -1,4 +1,4 @@
-"""A Dask task graph, built a layer at a time. Only `graphc.dask` imports this."""
+"""A Dask task graph, built a layer at a time."""
 
 from __future__ import annotations
 
@@ -24,8 +24,9 @@ class Tasks:
     def __init__(self) -> None:
         self._token = uuid.uuid4().hex
         self._serials = itertools.count()
-        self._graph = HighLevelGraph({}, {})
-        self._layers: dict[Key, str] = {}
+        self._layers: dict[str, Any] = {}
+        self._needs: dict[str, set[str]] = {}
+        self._homes: dict[Key, str] = {}
         """The layer that each key is in."""
         self._open: dict[Key, Any] = {}
         self._read: set[Key] = set()
@@ -43,16 +44,17 @@ class Tasks:
 
     def blocks(self, array: da.Array) -> list[Key]:
         """Adds an array that is cut along its first axis alone."""
-        self._graph = HighLevelGraph.merge(self._graph, array.dask)
+        self._layers.update(array.dask.layers)
+        self._needs.update(array.dask.dependencies)
         keys = [(array.name, i, *[0] * (array.ndim - 1)) for i in range(array.numblocks[0])]
-        self._layers |= dict.fromkeys(keys, array.name)
+        self._homes |= dict.fromkeys(keys, array.__dask_layers__()[0])
         return keys
 
     def after(self, key: Key, arrays: list[da.Array]) -> Any:
         """The same arrays, computed anew once `key` has been."""
         self._close()
-        layer = self._layers[key]
-        return bind(arrays, Delayed(key, self._graph.cull_layers([layer]), layer=layer))
+        graph = HighLevelGraph(dict(self._layers), dict(self._needs))
+        return bind(arrays, Delayed(key, graph, layer=self._homes[key]))
 
     def array(self, keys: Sequence[Key], blocks: Blocks, dtype: DType) -> da.Array:
         """An array with these blocks: copies, so that writing to a result changes no value."""
@@ -60,17 +62,14 @@ class Tasks:
         name = f"graphc-output-{next(self._serials)}-{self._token}"
         places = itertools.product([name], *(range(len(lengths)) for lengths in blocks))
         tasks = {place: (copy.copy, key) for place, key in zip(places, keys)}
-        graph = self._with_layer(name, tasks, set(keys)).cull_layers([name])
+        needs = {self._homes[key] for key in keys}
+        graph = HighLevelGraph(self._layers | {name: tasks}, self._needs | {name: needs})
         return da.Array(graph, name, blocks, dtype)
 
     def _close(self) -> None:
         if self._open:
             name = f"graphc-layer-{next(self._serials)}-{self._token}"
-            self._graph = self._with_layer(name, self._open, self._read - self._open.keys())
-            self._layers |= dict.fromkeys(self._open, name)
+            self._layers[name] = self._open
+            self._needs[name] = {self._homes[key] for key in self._read - self._open.keys()}
+            self._homes |= dict.fromkeys(self._open, name)
             self._open, self._read = {}, set()
-
-    def _with_layer(self, name: str, tasks: dict[Key, Any], read: set[Key]) -> HighLevelGraph:
-        needs = {self._layers[key] for key in read}
-        graph = self._graph
-        return HighLevelGraph({**graph.layers, name: tasks}, {**graph.dependencies, name: needs})
