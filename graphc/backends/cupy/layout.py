@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from graphc.backends.cupy.loops import walk_of
-from graphc.backends.cupy.passes import NARROW, Pass, Scratch, passes, usual
+from graphc.backends.cupy.passes import NARROW, Pass, passes, usual
 from graphc.ir import Batch, Constant, Node, Variable
 from graphc.ops.primitives import BatchSizeOp
 from graphc.schedule.kernel import Kernel
@@ -110,10 +110,8 @@ class Layout:
         start = self.arena_bytes
         for step, batch in launches(catalogue.plan.steps):
             end = start
-            buffers = (
-                operand.buffer for own in self.passes.get(step, ()) for operand in own.operands
-            )
-            for buffer in dict.fromkeys(x for x in buffers if isinstance(x, Scratch)):
+            buffers = (x.buffer for own in self.passes.get(step, ()) for x in own.operands)
+            for buffer in dict.fromkeys(x for x in buffers if x and x not in fixed):
                 offsets[buffer] = end
                 examples = self.tiles[batch] if batch and buffer.batch else 1
                 end += aligned(buffer.example_bytes * examples)
@@ -121,11 +119,13 @@ class Layout:
         self._starts |= {buffer: Address(ARENA, offset) for buffer, offset in offsets.items()}
 
     def _add_passes(self, steps: Sequence[Step], batch: Batch | None) -> None:
-        examples, tile = (usual(self.tiles[batch]), self._most[batch]) if batch else (1, 1)
+        length, tile = 1, self._most[batch] if batch else 1
+        if batch:
+            length = min(self.tiles[batch], self.sizes[batch])
         for step in steps:
             if isinstance(step, Launch):
-                self.passes[step] = passes(step.kernel, step.operands, examples, tile)
-            elif isinstance(step, Loop) and (whole := walk_of(step, examples, tile)):
+                self.passes[step] = passes(step.kernel, step.operands, length, tile)
+            elif isinstance(step, Loop) and (whole := walk_of(step, usual(length), tile)):
                 self.passes[step] = [whole]
                 # Its blocks are at different steps, so none of its buffers may share memory.
                 own = {x.buffer: self._spans[x.buffer] for x in whole.operands if x.buffer}

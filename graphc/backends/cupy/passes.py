@@ -1,11 +1,13 @@
 """Turns each of a plan's kernels into passes over the GPU.
 
-Most take one. A reduction that many blocks share, or that cuBLAS does, leaves its sums in scratch
-memory, and a second pass adds them up in a fixed order and does the epilogue.
+Most take one. A reduction or a scatter that many blocks share, or a product that cuBLAS does,
+leaves its sums in scratch memory, and a further pass adds them up in a fixed order and does the
+epilogue. Any buffer that is not the plan's is scratch, and lasts for the passes of one kernel.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,7 +23,7 @@ from graphc.backends.cupy.kernels.scatter import Scatter
 from graphc.ir.dtypes import INT64
 from graphc.schedule.affine import row_major
 from graphc.schedule.kernel import Access, Axis, Kernel, Store, Term, needed
-from graphc.schedule.plan import Buffer, Operand
+from graphc.schedule.plan import Buffer, Operand, Register
 
 NARROW = 1 << 30
 """Up to this reach, offsets are computed in 32 bits."""
@@ -31,10 +33,6 @@ SMALLEST_PRODUCT = 1 << 20
 
 # Kernels are tuned for the nearest of these numbers of examples, and are right for any.
 _USUAL_EXAMPLES = tuple(4 << 3 * power for power in range(8))
-
-
-class Scratch(Buffer):
-    """Memory between the passes of one kernel."""
 
 
 class Pass(NamedTuple):
@@ -68,31 +66,89 @@ def nest_of(kernel: Kernel, operands: Sequence[Operand], tile: int) -> Nest:
     )
 
 
-def passes(kernel: Kernel, operands: Sequence[Operand], examples: int, tile: int) -> list[Pass]:
-    """The passes that suit about so many `examples`. There are never more than `tile`."""
-    nest = nest_of(kernel, operands, tile)
+def passes(kernel: Kernel, operands: Sequence[Operand], length: int, tile: int) -> list[Pass]:
+    """The passes for tiles of up to `length` examples. No batch has longer ones than `tile`."""
+    nest, examples = nest_of(kernel, operands, tile), usual(length)
     if any(store.mode == "scatter" for store in kernel.stores):
-        return [Pass(Scatter.of(nest, examples), operands)]
+        return _scatter(nest, operands, length, tile)
     axes = Contraction.of(nest)
     routine: Mapping | Product
     if axes is None or nest.points(range(len(kernel.axes)), examples) < SMALLEST_PRODUCT:
         routine = Mapping.of(nest, examples)
         order = routine.parallel
+    elif length and blas.is_large(nest, axes, examples):
+        return _by_cublas(nest, axes, operands, length, tile)
     else:
-        groups = sorted([axes.stack, axes.rows, axes.columns], key=nest.is_batched, reverse=True)
-        order = tuple(axis for group in groups for axis in group)
-        if blas.is_large(nest, axes, examples):
-            if gemm := Gemm.of(nest, axes, tile):
-                return [Pass(gemm, operands)]
-            first, second = _halves(kernel, operands, order, 1)
-            if gemm := Gemm.of(nest_of(*first, tile), axes, tile):
-                return [Pass(gemm, first[1]), *passes(*_pruned(*second), examples, tile)]
-        routine = Product.of(nest, axes, examples)
+        routine, order = Product.of(nest, axes, examples), _results(nest, axes)
     if routine.parts == 1:
         return [Pass(routine, operands)]
     first, second = _halves(kernel, operands, order, routine.parts)
     divided = routine._replace(nest=nest_of(*first, tile))
-    return [Pass(divided, first[1]), *passes(*_pruned(*second), examples, tile)]
+    return [Pass(divided, first[1]), *passes(*_pruned(*second), length, tile)]
+
+
+def _results(nest: Nest, axes: Contraction) -> tuple[int, ...]:
+    """A product's parallel axes, the batch first."""
+    groups = sorted([axes.stack, axes.rows, axes.columns], key=nest.is_batched, reverse=True)
+    return tuple(axis for group in groups for axis in group)
+
+
+def _by_cublas(
+    nest: Nest, axes: Contraction, operands: Sequence[Operand], length: int, tile: int
+) -> list[Pass]:
+    epilogue = []
+    if not blas.can_store(nest, axes, tile):
+        # Scratch memory has the batch outermost, where columns cannot be.
+        axes = axes.transposed() if nest.is_batched(axes.columns) else axes
+        (kernel, operands), second = _halves(nest.kernel, operands, _results(nest, axes), 1)
+        nest, epilogue = nest_of(kernel, operands, tile), passes(*_pruned(*second), length, tile)
+    calls = blas.calls(nest, axes, operands, length, usual(length))
+    return [*itertools.starmap(Pass, calls), *epilogue]
+
+
+def _scatter(nest: Nest, operands: Sequence[Operand], length: int, tile: int) -> list[Pass]:
+    """If it has parts: clears a copy of the target's buffer for each, scatters, and adds up."""
+    kernel, examples = nest.kernel, usual(length)
+    (number,) = (store.operand for store in kernel.stores if store.mode == "scatter")
+    buffer, offset, moves = operands[number]
+    assert buffer is not None
+    size, dtype, is_batched = math.prod(buffer.shape), buffer.dtype, buffer.batch is not None
+    routine = Scatter.of(nest, examples, size * (examples if is_batched else 1))
+    parts = routine.parts
+    if parts == 1:
+        return [Pass(routine, operands)]
+
+    tables = Operand(Buffer((size, parts), dtype, buffer.batch))
+    in_loops = tuple((x, stride * parts) for x, stride in moves if x != Register.START)
+    target, old = Operand(tables.buffer, offset * parts, in_loops), kernel.accesses[number]
+    access = Access(tuple(stride * parts for stride in old.strides), old.index_stride * parts)
+    redirected = [target if n == number else x for n, x in enumerate(operands)]
+    accesses = tuple(access if n == number else x for n, x in enumerate(kernel.accesses))
+    divided = routine._replace(nest=nest_of(kernel._replace(accesses=accesses), redirected, tile))
+
+    clear = Kernel(
+        (Axis(size * parts, "parallel", is_batched),),
+        (Access((1,)),),
+        (Term("literal", dtype, params=(bytes(dtype.itemsize),)),),
+        (Store("set", 0, 0),),
+    )
+    add_up = Kernel(
+        (Axis(size, "parallel", is_batched), Axis(parts, "reduced")),
+        (Access((parts, 1)), Access((1, 0))),
+        (
+            Term("load", dtype, operand=0),
+            Term("reduce", dtype, (0,), params=("sum",)),
+            Term("load", dtype, operand=1),
+            Term("add", dtype, (1, 2)),
+        ),
+        (Store("set", 1, 3, outer=True),),
+    )
+    whole = Operand(buffer, 0, tuple(move for move in moves if move[0] == Register.START))
+    return [
+        *passes(clear, [tables], length, tile),
+        Pass(divided, redirected),
+        *passes(add_up, [tables, whole], length, tile),
+    ]
 
 
 def _halves(
@@ -109,7 +165,7 @@ def _halves(
     access = Access(tuple(strides.get(axis, 0) for axis in range(len(kernel.axes))), strides[None])
     reductions = dict(enumerate(kernel.reductions, len(operands)))
     dtypes = [kernel.terms[number].dtype for number in reductions.values()]
-    extended = [*operands, *(Operand(Scratch(shape, x, is_batched or None)) for x in dtypes)]
+    extended = [*operands, *(Operand(Buffer(shape, x, is_batched or None)) for x in dtypes)]
     accesses = (*kernel.accesses, *[access] * len(reductions))
 
     stores = [store for store in kernel.stores if not store.outer]

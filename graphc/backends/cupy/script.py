@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from graphc.backends.cupy.blas import Gemm
 from graphc.backends.cupy.kernels import Routine
 from graphc.backends.cupy.kernels.product import Product
+from graphc.backends.cupy.kernels.unfold import Unfold
 from graphc.backends.cupy.kernels.walk import Walk
 from graphc.backends.cupy.layout import NO_BASE, Address, Layout
 from graphc.ir import DType, Node, Shape
@@ -66,9 +68,9 @@ def commands(steps: Sequence[Step], layout: Layout) -> Iterator[Command]:
             if isinstance(step, Launch):
                 for routine, operands in layout.passes[step] if is_first or not step.once else ():
                     addresses = [layout.address(x, registers) for x in operands]
-                    yield Call(
-                        step, routine, addresses, examples, is_first, _work(routine, examples)
-                    )
+                    work = _work(routine, examples)
+                    if work or not isinstance(routine, Gemm):
+                        yield Call(step, routine, addresses, examples, is_first, work)
             elif isinstance(step, Loop) and step in layout.passes:
                 ((routine, operands),) = layout.passes[step]
                 addresses = [layout.address(x, registers) for x in operands]
@@ -104,6 +106,10 @@ def _work(routine: Routine | Gemm, examples: int) -> int:
     """A rough estimate; for a loop, of one turn."""
     if isinstance(routine, Walk):
         return sum(_BARRIER + _work(leg.routine, examples) for leg in routine.legs)
+    if isinstance(routine, Gemm):
+        return math.prod(routine.sizes(examples))
+    if isinstance(routine, Unfold):
+        return 0  # It is small beside the product that follows.
     kernel = routine.nest.kernel
     points = routine.nest.points(range(len(kernel.axes)), examples)
-    return points if isinstance(routine, Product | Gemm) else points * len(kernel.terms) * _TERM
+    return points if isinstance(routine, Product) else points * len(kernel.terms) * _TERM

@@ -66,13 +66,22 @@ def products(checks, dtype="float32"):
     return checks.add(p @ q, e @ f)
 
 
-def convolutions(checks):
-    (x, a), (f, b) = checks.fed(6, 5, 4, n=3), checks.fed(3, 2, 4, 8)
-    windows = np.lib.stride_tricks.sliding_window_view(a, (3, 2), (1, 2))
-    y = graph.Convolution(x, f)
-    g, c = checks.fed(*y.shape, n=3)
-    checks.add(y, np.einsum("nyxcij,ijco->nyxo", windows, b))
-    return checks.add(graph.Grad(y, f, g), np.einsum("nyxcij,nyxo->ijco", windows, c))
+def convolutions(checks, n=3, filters=None, step=1, dilation=1, groups=1, dtype="float32"):
+    """One with both of its gradients. There are `n` images, and so many sets of `filters`."""
+    x, a = checks.fed(7, 6, 4 * groups, n=n, dtype=dtype)
+    f, b = checks.fed(3, 2, 4, 6 * groups, n=filters, dtype=dtype)
+    y = graph.Convolution(x, f, step, dilation=dilation, groups=groups)
+    g, c = checks.fed(*y.shape, n=n, dtype=dtype)
+    out, for_x, for_f = np.zeros_like(c), np.zeros_like(a), np.zeros((*a.shape[:-3], *f.shape))
+    for i, j, k in np.ndindex(3, 2, groups):
+        rows, columns = (x * dilation + step * np.arange(m) for x, m in zip((i, j), y.shape))
+        cells = (..., rows[:, None], columns, slice(4 * k, 4 * k + 4))
+        own = slice(6 * k, 6 * k + 6)
+        out[..., own] += np.einsum("...yxc,...co->...yxo", a[cells], b[..., i, j, :, own])
+        for_x[cells] += np.einsum("...yxo,...co->...yxc", c[..., own], b[..., i, j, :, own])
+        for_f[..., i, j, :, own] = np.einsum("...yxc,...yxo->...co", a[cells], c[..., own])
+    checks.add(graph.ReLU(y), np.maximum(out, 0)).add(graph.Grad(y, x, g), for_x)
+    return checks.add(graph.Grad(y, f, g), for_f.sum(0) if for_f.ndim > b.ndim else for_f)
 
 
 def reductions(checks):
@@ -97,6 +106,23 @@ def scatters(checks):
         wanted = np.einsum("nki,nkj->nij", a[..., None] == np.arange(9), b)
         checks.add(each, wanted).add(graph.BatchSum(each), wanted.sum(0))
     return checks
+
+
+def histograms(checks, length):
+    """Of the batch, and of each example at each step of a loop."""
+    (i, a), (x, b) = checks.fed(2, n=length, dtype="int64", below=5), checks.fed(2, n=length)
+    bins, _ = checks.fed(5)
+    checks.add(graph.Grad(bins[i], bins, x), np.bincount(a.ravel(), b.ravel(), 5))
+    (i, a), (x, b) = checks.fed(3, length, n=2, dtype="int64", below=5), checks.fed(length)
+
+    def step(table, row):
+        return (graph.ScatterAdd(table, row, x + table[0] % 2),) * 2
+
+    table, wanted = np.zeros((2, 5)), np.zeros((2, 3, 5))
+    for turn, n in np.ndindex(3, 2):
+        table[n] += np.bincount(a[n, turn], b + table[n, 0] % 2, 5)
+        wanted[n, turn] = table[n]
+    return checks.add(graph.Scan(step, np.zeros(5, "float32"), i)[1], wanted)
 
 
 def loops(checks):

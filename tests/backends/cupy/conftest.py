@@ -7,7 +7,7 @@ import pytest
 
 from graphc.backends import choice
 from graphc.backends.cupy import blas, code, passes
-from graphc.backends.cupy.kernels import mapping
+from graphc.backends.cupy.kernels import mapping, scatter
 
 
 @pytest.fixture
@@ -36,13 +36,15 @@ def cupy(request, monkeypatch):
 
 @pytest.fixture
 def as_if_large(monkeypatch):
-    """Small arrays get the code of large ones: Packs, and tiled products."""
+    """Small arrays get the code of large ones: Packs, tiled products, and scatters in parts."""
     monkeypatch.setattr(mapping, "WORTH_PACKING", 0)
     monkeypatch.setattr(passes, "SMALLEST_PRODUCT", 0)
+    monkeypatch.setattr(scatter, "FEWEST_STEPS", 1)
 
 
 @pytest.fixture
 def by_cublas(monkeypatch, as_if_large):
-    """Every product that cuBLAS can take goes there."""
-    monkeypatch.setattr(blas, "SHORTEST_SIDE", 0)
+    """Every product goes to cuBLAS, and one that has to be unfolded goes a little at a time."""
+    monkeypatch.setattr(blas, "SHORTEST_SIDE", 1)
     monkeypatch.setattr(blas, "FEWEST_MULTIPLY_ADDS", 0)
+    monkeypatch.setattr(blas, "UNFOLDED_BYTES", 1024)

@@ -53,6 +53,47 @@ def test_products_by_cublas(cupy, by_cublas, dtype):
     assert "by cuBLAS: 4;" in cases.products(Checks(), dtype).run(cupy).explain()
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"dtype": "float64"},
+        {"step": 2, "groups": 2},
+        {"n": None, "dilation": 2},
+        {"filters": 3},
+    ],
+    ids=str,
+)
+def test_convolutions_by_cublas(cupy, by_cublas, options):
+    source = cases.convolutions(Checks(), **options).run(cupy).source()
+    assert "first_line" in source and "tile.multiply" not in source
+
+
+def test_products_of_any_layout_by_cublas(cupy, by_cublas):
+    checks = Checks()
+    (x, a), (w, b) = checks.fed(18, 10, n=5), checks.fed(21, 18)
+    checks.add(w @ x, b @ a).add(w[::-1, ::2] @ x[::-2], b[::-1, ::2] @ a[:, ::-2])
+    assert "tile.multiply" not in checks.run(cupy).source()
+
+
+def test_an_empty_batch_clears_the_totals_of_a_large_product(cupy, by_cublas):
+    checks = Checks()
+    x, _ = checks.fed(18, n=0)
+    checks.add(graph.BatchSum(graph.Outer(x, x + 1)), np.zeros((18, 18))).run(cupy)
+
+
+@pytest.mark.parametrize(("side", "batched"), [(32, True), (2048, False)])
+def test_large_convolutions_go_to_cublas_in_bounded_memory(emulated, side, batched):
+    x = graph.Placeholder((side, side, 256), batched, "float32")
+    f = graph.Placeholder((7, 7, 256, 256), dtype="float32")
+    y = graph.Convolution(x, f)
+    g = graph.Placeholder(y.shape, batched, "float32")
+    padded = (256 if batched else 1) * (side + 6) ** 2 * 256 * 4 / 2**20
+    for node, needed in ((y, 0), (graph.Grad(y, f, g), 13), (graph.Grad(y, x, g), padded + 13)):
+        program = graph.compile(node)
+        assert "tile.multiply" not in program.source() and "cuBLAS: 0" not in program.explain()
+        assert float(re.search(r"memory: (\S+) MiB", program.explain())[1]) <= needed + 256
+
+
 def test_reductions(cupy, as_if_large):
     source = cases.reductions(Checks()).run(cupy).source()
     assert "blockIdx.y" in source and "load<4>" in source
@@ -60,6 +101,10 @@ def test_reductions(cupy, as_if_large):
 
 def test_scatters(cupy):
     cases.scatters(Checks()).run(cupy)
+
+
+def test_a_long_scatter_is_shared_among_threads(cupy):
+    assert cases.histograms(Checks(), 2500).run(cupy).source().count("+= part;") == 2
 
 
 def test_small_loops_are_one_kernel(cupy, monkeypatch):
@@ -83,6 +128,13 @@ def test_a_batch_in_many_tiles(cupy, monkeypatch, manner, request):
     checks.add(graph.BatchSum(graph.Outer(x, y)), a.T @ d).add(graph.BatchMax(y), d.max(0))
     checks.add(y[0] + graph.BatchIndex(x), d[:, 0] + np.arange(23))
     checks.add(graph.BatchSum(graph.ScatterAdd(np.zeros(5), i, y[1])), np.bincount(c, d[:, 1], 5))
+    (z, e), (f, h) = checks.fed(5, 4, 2, n=23), checks.fed(2, 2, 2, 9)
+    windows = np.lib.stride_tricks.sliding_window_view(e, (2, 2), (1, 2))
+    image, wanted = graph.Convolution(z, f), np.einsum("nyxcij,ijco->nyxo", windows, h)
+    checks.add(image, wanted)
+    checks.add(graph.Grad(image, f, image), np.einsum("nyxcij,nyxo->ijco", windows, wanted))
+    i, c = checks.fed(20, n=23, dtype="int64", below=3)
+    checks.add(graph.ScatterAdd(np.zeros(3), i, 1.0), (c[..., None] == np.arange(3)).sum(1))
     assert int(re.search(r"tiles of up to (\d+)", checks.run(cupy).explain())[1]) < 10
 
 

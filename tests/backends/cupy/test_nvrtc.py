@@ -24,9 +24,18 @@ def test_every_emitter(architecture, as_if_large):
     checks = cases.Checks()
     for add in (cases.products, cases.convolutions, cases.reductions, cases.scatters, cases.loops):
         add(checks)
+    cases.histograms(checks, 100)
     x, _ = checks.fed(3, dtype="float64")
     checks.add(x.astype("float16") * 2, None).add(graph.Sin(x), None)
-    assert_compiles(checks.compile(), architecture)
+    program = checks.compile()
+    assert "+= part;" in program.source()
+    assert_compiles(program, architecture)
+
+
+def test_the_copies_for_cublas(architecture, by_cublas):
+    program = cases.convolutions(cases.Checks()).compile()
+    assert "first_line" in program.source()
+    assert_compiles(program, architecture)
 
 
 def test_every_tile_fits_in_shared_memory(architecture, as_if_large, monkeypatch, effort):

@@ -1,4 +1,4 @@
-"""The CUDA source of kernels. The emitters are for products, scatters, loops, and the rest."""
+"""The CUDA source of kernels. Each kind of routine has an emitter of its own."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from typing import TypeAlias
 from graphc.backends.cupy.kernels.mapping import Mapping
 from graphc.backends.cupy.kernels.product import Product
 from graphc.backends.cupy.kernels.scatter import Scatter
+from graphc.backends.cupy.kernels.unfold import Unfold
 from graphc.backends.cupy.kernels.walk import Walk
 from graphc.backends.cupy.kernels.writer import Definitions
 
-Routine: TypeAlias = Mapping | Product | Scatter | Walk
+Routine: TypeAlias = Mapping | Product | Scatter | Unfold | Walk
 """A kernel, and how its work is dealt out to threads. Equal ones have equal code."""
 
 

@@ -65,6 +65,10 @@ class Nest(NamedTuple):
         is_whole = math.gcd(self.kernel.axes[axis].size, *steps) % width == 0
         return is_whole and width * dtype.itemsize <= _PACK_BYTES
 
+    def widest_pack(self, operand: int, axis: int) -> int:
+        """The most neighbours along an axis that always lie in one aligned Pack."""
+        return next((x for x in (WIDEST_PACK, 2) if self.can_pack(operand, axis, x)), 1)
+
     def pack_width(self, operand: int, axis: int) -> int:
         """The most neighbours along an axis that one instruction could move."""
         dtype = self.dtypes[operand]

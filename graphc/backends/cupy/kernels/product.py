@@ -66,11 +66,16 @@ class Contraction(NamedTuple):
             group(summed, left if is_deep else right),
         )
 
+    @property
+    def groups(self) -> tuple[tuple[int, ...], ...]:
+        return self.stack, self.rows, self.columns, self.summed
+
     def sizes(self, nest: Nest, examples: int) -> list[int]:
-        """The lengths of the stack, the rows, the columns and the sum."""
-        return [
-            nest.points(x, examples) for x in (self.stack, self.rows, self.columns, self.summed)
-        ]
+        """The length of each group."""
+        return [nest.points(group, examples) for group in self.groups]
+
+    def transposed(self) -> Contraction:
+        return Contraction(self.right, self.left, self.stack, self.columns, self.rows, self.summed)
 
     def dtype(self, nest: Nest) -> DType:
         return nest.kernel.terms[nest.kernel.reductions[0]].dtype
@@ -178,8 +183,7 @@ class Product(NamedTuple):
             with fn.block(f"auto {stem}{operand} = []({nest.integer} at) -> {nest.integer}", "};"):
                 fn.line(f"return {nest.offset(operand, nest.coordinates(fn, group, 'at'))};")
         is_deep = abs(nest.stride(operand, summed[-1])) < abs(nest.stride(operand, lines[-1]))
-        lane = summed[-1] if is_deep else lines[-1]
-        width = next((width for width in (4, 2) if nest.can_pack(operand, lane, width)), 1)
+        width = nest.widest_pack(operand, summed[-1] if is_deep else lines[-1])
         arguments = f"a{operand} + ({nest.offset(operand, at)}), line{operand}, step{operand}"
         fn.line(f"auto factor{operand} = factor<{width}, {str(is_deep).lower()}>({arguments});")
         return f"factor{operand}"
