@@ -269,15 +269,15 @@ class _Noisy(Interpreter):
         return np.where(np.isfinite(error), result + error, result).astype(node.dtype)
 
 
-def expected(case):
-    """For each result: its value, and how far rounding errors move it."""
+def expected(case, trials=5):
+    """For each result: its value, and how far rounding errors move it in so many trials."""
     computation = case.computation
     plain = Lowering(Rewrites()).computation(computation.with_roots(stabilize(computation.roots)))
     numbers = np.random.default_rng(0)
     noises = [np.ones, lambda shape: -np.ones(shape)]
     noises += [lambda shape: numbers.choice([-2, -1, 1, 2], shape)] * 3
     exact = _Noisy(plain).run(case)
-    moved = zip(*(_Noisy(plain, noise).run(case) for noise in noises))
+    moved = zip(*(_Noisy(plain, noise).run(case) for noise in noises[:trials]))
     return [(x, max(_distance(y, x).max(initial=0) for y in ys)) for x, ys in zip(exact, moved)]
 
 
@@ -292,11 +292,15 @@ def _distance(a, b):
 
 def fault(case, run):
     """What is wrong with the results of `run(case)`, or None."""
-    wanted = expected(case)
+    wanted = expected(case, trials=1)  # More can only widen the tolerance, and are seldom needed.
     try:
         results = [np.asarray(result) for result in run(case)]
     except Exception as error:
         return f"{type(error).__name__}: {error}"
+    return _mismatch(results, wanted) and _mismatch(results, expected(case))
+
+
+def _mismatch(results, wanted):
     for position, (got, (value, play)) in enumerate(zip(results, wanted, strict=True)):
         if (got.shape, got.dtype) != (value.shape, value.dtype):
             return f"result {position} is {got.shape} {got.dtype}, not {value.shape} {value.dtype}"

@@ -7,6 +7,7 @@ checks that range of random graphs, with the vector width and the threads varyin
 
 import contextlib
 import ctypes
+import gc
 import math
 import mmap
 import os
@@ -128,6 +129,7 @@ def varied(seed):
 
 def main(first, stop):
     failures = 0
+    gc.freeze()
     for seed in range(first, stop):
         print(seed, end="\r", file=sys.stderr, flush=True)  # The last one shown is what crashed.
         with varied(seed):
