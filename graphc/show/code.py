@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -11,7 +12,10 @@ import numpy as np
 
 from graphc.errors import GraphError
 
+ALL = slice(None)
 
+
+@dataclass(eq=False, repr=False, slots=True, weakref_slot=True)
 class Code:
     """An expression. Equal ones are one object, so that identity tells what is shared.
 
@@ -32,21 +36,11 @@ class Code:
     | result | | the loop, and the symbol in which it leaves the result |
     """
 
-    __slots__ = ("__weakref__", "inputs", "kind", "loop", "ndim", "text")
-
-    def __init__(
-        self,
-        kind: str,
-        text: str = "",
-        inputs: tuple[Code, ...] = (),
-        ndim: int = 0,
-        loop: Loop | None = None,
-    ) -> None:
-        self.kind = kind
-        self.text = text
-        self.inputs = inputs
-        self.ndim = ndim
-        self.loop = loop
+    kind: str
+    text: str = ""
+    inputs: tuple[Code, ...] = ()
+    ndim: int = 0
+    loop: Loop | None = None
 
     def is_a(self, kind: str, *texts: str) -> bool:
         """Whether this is of that kind, with one of those texts."""
@@ -65,14 +59,13 @@ class Loop(NamedTuple):
     """A `for` statement. Its body speaks only of its own symbols."""
 
     counter: Code
-    steps: Code
-    carries: tuple[Code, ...]
-    captures: tuple[Code, ...]
-    next_carries: tuple[Code, ...]
-    lists: tuple[Code, ...]
-    """The symbols of the lists that collect each step's `ys`."""
-    ys: tuple[Code, ...]
     length: int
+    reverse: bool
+    carries: dict[Code, Code]
+    """The symbol of each carry, and its next value."""
+    captures: list[Code]
+    ys: dict[Code, Code]
+    """The symbol of each list of results, and what a step puts in it."""
 
 
 _made: WeakValueDictionary[Hashable, Code] = WeakValueDictionary()
@@ -91,16 +84,6 @@ def symbol(name: str = "", ndim: int = 0) -> Code:
     return Code("symbol", name or "t#", (), ndim)
 
 
-def word(name: str) -> Code:
-    """One of NumPy's names."""
-    return make("word", name)
-
-
-def literal(text: str) -> Code:
-    """Python that is printed as it is."""
-    return make("literal", text)
-
-
 def code_of(value: Any) -> Code:
     """Code as it is; numbers, strings, slices, dtypes and sequences of them as Code."""
     if isinstance(value, Code):
@@ -111,18 +94,18 @@ def code_of(value: Any) -> Code:
         return make("dict", "", tuple(code_of(x) for item in value.items() for x in item))
     if isinstance(value, slice):
         ends = ("" if end is None else str(end) for end in (value.start, value.stop))
-        return literal(":".join(ends) + ("" if value.step in (None, 1) else f":{value.step}"))
+        return make(
+            "literal", ":".join(ends) + ("" if value.step in (None, 1) else f":{value.step}")
+        )
     if isinstance(value, np.dtype):
-        return word(value.name)
-    if isinstance(value, float) and math.isnan(value):
-        return word("nan")
+        return make("word", value.name)
     if type(value) in (int, float) and repr(value).startswith("-"):
         return unary("-", -value)
-    if isinstance(value, float) and math.isinf(value):
-        return word("inf")
+    if isinstance(value, float) and not math.isfinite(value):
+        return make("word", repr(value))
     if not (value is None or value is ... or type(value) in (bool, int, float, str)):
         raise GraphError(f"Only numbers, strings and tuples can be written out, not {value!r:.60}")
-    return literal("..." if value is Ellipsis else repr(value))
+    return make("literal", "..." if value is Ellipsis else repr(value))
 
 
 def call(function: str, *arguments: Any, **keywords: Any) -> Code:
@@ -159,7 +142,7 @@ def index(array: Code, indices: Iterable[Any]) -> Code:
     """`array[indices]`, less the full slices at the end."""
     items = list(indices)
     ndim = array.ndim + sum((item is None) - isinstance(item, int) for item in items)
-    while items and items[-1] == slice(None):
+    while items and items[-1] == ALL:
         items.pop()
     return make("index", "", (array, *map(code_of, items)), ndim) if items else array
 
@@ -173,9 +156,3 @@ def transposed(array: Code, axes: Iterable[int]) -> Code:
     if order == (1, 0):
         return array.inputs[0] if array.is_a("attribute", "T") else make("attribute", "T", (array,))
     return call("transpose", array, order)
-
-
-def one_or_all(items: Iterable[int]) -> int | tuple[int, ...]:
-    """Axes or sizes as NumPy's users write them: a single one without brackets."""
-    numbers = tuple(items)
-    return numbers[0] if len(numbers) == 1 else numbers

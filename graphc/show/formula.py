@@ -39,7 +39,7 @@ class Formula:
         terms = reader.read([root] if parts is None else list(parts.flat))
         seen = [x for x in graph if x.inputs and x in reader.terms]
         from_left = {reader.terms[x.inputs[1]] for x in seen if _multiplies_from_left(x)}
-        notation = Notation(graph, from_left, reader.algebra.weight)
+        notation = Notation(graph, from_left)
         codes = notation.write(terms)
         if parts is not None:
             nested = np.fromiter(codes, object).reshape(root.shape).tolist()
@@ -51,8 +51,8 @@ class Formula:
         last = Line(None, lines.add(codes)[0])
         self.lines = [line._replace(value=regrouped(line.value)) for line in (*lines.lines, last)]
         self._used = set(topological(line.value for line in self.lines))
-        leaves = sorted(notation.symbols.items(), key=lambda item: item[1].serial)
-        self._leaves = {code: leaf for code, leaf in leaves if code in self._used}
+        leaves = sorted(notation.symbols.items(), key=lambda item: item[0].serial)
+        self._leaves = {code: leaf for leaf, code in leaves if code in self._used}
         self.names = distinct_names(list(self._leaves), self.lines)
 
     @classmethod

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from graphc.ir import topological
-from graphc.show.code import Code, binary, code_of, index, symbol
+from graphc.show.code import Code, binary, call, code_of, index, symbol
+from graphc.show.spelling import one_or_all
 
 _LONGEST = 16
 """The most operations that a part has before it gets a line of its own."""
@@ -65,7 +66,7 @@ class Lines:
         return [short[root] for root in roots]
 
     def _is_long(self, code: Code, size: int, uses: int, is_root: bool) -> bool:
-        if code.kind in _NEVER_NAMED:
+        if code.kind in _NEVER_NAMED or (code.kind == "unary" and code.inputs[0].kind == "literal"):
             return False
         return (uses - 1) * size > self._repeat or (size > _LONGEST and not is_root)
 
@@ -82,23 +83,22 @@ class Lines:
             for capture, value in zip(loop.captures, inputs[len(loop.carries) :])
         }
         self.lines += [Line(carry, value, depth) for carry, value in zip(loop.carries, inputs)]
-        self.lines += [Line(ys, binary([None], "*", loop.length), depth) for ys in loop.lists]
-        self.lines.append(Line(loop.counter, loop.steps, depth, is_loop=True))
-        values = self.add([*loop.ys, *loop.next_carries], depth + 1, aliases)
-        for ys, value in zip(loop.lists, values):
+        self.lines += [Line(ys, binary([None], "*", loop.length), depth) for ys in loop.ys]
+        steps = call("range", loop.length)
+        steps = call("reversed", steps) if loop.reverse else steps
+        self.lines.append(Line(loop.counter, steps, depth, is_loop=True))
+        values = self.add([*loop.ys.values(), *loop.carries.values()], depth + 1, aliases)
+        for ys, value in zip(loop.ys, values):
             self.lines.append(Line(index(ys, [loop.counter]), value, depth + 1))
         if loop.carries:
-            self.lines.append(
-                Line(_packed(loop.carries), _packed(values[len(loop.ys) :]), depth + 1)
+            carries, nexts = (
+                code_of(one_or_all(x)) for x in ([*loop.carries], values[len(loop.ys) :])
             )
+            self.lines.append(Line(carries, nexts, depth + 1))
 
 
 def _own_size(code: Code) -> int:
-    """`p[0]` is as short as a name, while an inverse is worth one sooner than a sum is."""
+    """`p[0]` is as short as a name. An inverse is worth one sooner than a sum is."""
     if code.kind == "index" and not any(x.inputs for x in code.inputs):
         return 0
     return (code.kind in _OPERATIONS) + code.is_a("call", "linalg.inv", "linalg.norm")
-
-
-def _packed(items: Sequence[Code]) -> Code:
-    return items[0] if len(items) == 1 else code_of(tuple(items))

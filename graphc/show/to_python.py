@@ -9,17 +9,8 @@ import numpy as np
 
 from graphc.errors import FeedError, GraphError
 from graphc.ir import Batch, Computation, Constant, Node, Placeholder, Variable, label, topological
+from graphc.ops import primitives as ops
 from graphc.ops.linalg import SolveOp, SolveTriangularOp
-from graphc.ops.primitives import (
-    AxisToBatchOp,
-    BatchBroadcastOp,
-    BatchIndexOp,
-    BatchSizeOp,
-    BatchToAxisOp,
-    Elementwise,
-    Reduce,
-    ScatterOp,
-)
 from graphc.runtime.editing import placeholders
 from graphc.runtime.forms import Form, signature
 from graphc.runtime.prepared import Prepared
@@ -29,10 +20,9 @@ from graphc.show.helpers import HELPERS
 from graphc.show.lines import Line, Lines
 from graphc.show.names import distinct_names, identifier
 from graphc.show.python import PythonPrinter
-from graphc.show.spelling import Speller, all_batched, array, axis_argument, number, spell
+from graphc.show.spelling import MOST_WRITTEN_OUT, Speller, array, axis_argument, number
 
 _BUILTINS = ("range", "reversed", "len", "bytes.fromhex")
-_MOST_WRITTEN_OUT = 256
 
 
 def to_python(fetches: Any, inputs: Sequence[Node], name: str = "f") -> str:
@@ -118,12 +108,7 @@ class _WholeBatches(Speller):
     def _new_size(self, batch: Batch) -> Code:
         return self._sizes.setdefault(batch, symbol("n" if batch is True else f"n_{batch}"))
 
-    def write(self, roots: Sequence[Node]) -> list[Code]:
-        for node in topological(roots, self.codes):
-            self.codes[node] = self._code(node)
-        return [self.codes[root] for root in roots]
-
-    def _code(self, node: Node) -> Code:
+    def code(self, node: Node) -> Code:
         if isinstance(node, Variable):
             if node.value is None:
                 message = f"The Variable {label(node)} has no value: set it, or make it an input"
@@ -132,7 +117,7 @@ class _WholeBatches(Speller):
         if isinstance(node, Constant):
             return self._constant(node, node.name) if node.shape else array(node)
         operands = self._operands(node)
-        code = self._across_examples(node, operands) or spell(node.op, node, operands, self)
+        code = self._across_examples(node, operands) or self.primitive(node, operands)
         if code is None:
             message = f"to_python cannot write {label(node)} with NumPy alone"
             raise GraphError(message, node.source)
@@ -142,7 +127,7 @@ class _WholeBatches(Speller):
         """A number beside an array of its dtype needs no dtype of its own."""
         operands = [self.codes[x] for x in node.inputs]
         last = node.inputs[-2:]
-        if isinstance(node.op, Elementwise) and len(last) == 2:
+        if isinstance(node.op, ops.Elementwise) and len(last) == 2:
             for position, x in enumerate(last, -2):
                 if isinstance(x, Constant) and not x.shape and x.dtype.kind != "b":
                     operands[position] = number(x)
@@ -150,35 +135,33 @@ class _WholeBatches(Speller):
         return operands
 
     def _constant(self, node: Constant, name: str | None) -> Code:
-        value = array(node) if node.size <= _MOST_WRITTEN_OUT else _from_bytes(node)
+        value = array(node) if node.size <= MOST_WRITTEN_OUT else _from_bytes(node)
         self._constants.append(Line(code := symbol(name or "c#"), value))
         return code
 
     def _across_examples(self, node: Node, operands: list[Code]) -> Code | None:
         """The ops that a formula, which has no batch axis, words in another way."""
         match op := node.op:
-            case BatchSizeOp():
+            case ops.BatchSizeOp():
                 return call("int64", *self.batch_axis(op.batch))
-            case BatchIndexOp():
+            case ops.BatchIndexOp():
                 return call("arange", *self.batch_axis(op.batch))
-            case BatchBroadcastOp():
+            case ops.BatchBroadcastOp():
                 return call("broadcast_to", operands[0], self.shape(node))
-            case BatchToAxisOp() | AxisToBatchOp():
+            case ops.BatchToAxisOp() | ops.AxisToBatchOp():
                 return operands[0]
-            case Reduce():
+            case ops.Reduce():
                 return self._reduce(op, node, operands[0])
-            case ScatterOp():
+            case ops.ScatterOp():
                 lead = max(map(self.lead, node.inputs))
                 shape = (1,) * op.over_batch + self.shape(node)
-                code = call(
-                    "scatter_add", *all_batched(node, operands, self), op.axis + lead, shape
-                )
+                code = call("scatter_add", *self.all_batched(node, operands), op.axis + lead, shape)
                 return index(code, [0] * op.over_batch)
             case SolveOp():
                 return self._solve(op, node, *operands)
         return None
 
-    def _reduce(self, op: Reduce, node: Node, code: Code) -> Code:
+    def _reduce(self, op: ops.Reduce, node: Node, code: Code) -> Code:
         (x,) = node.inputs
         axes = (0,) * op.over_batch + tuple(axis + self.lead(x) for axis in op.axes)
         axis = axis_argument(axes, x.ndim + self.lead(x))

@@ -21,7 +21,6 @@ EXAMPLES = {
     "nested_products": ((2 * s) * (3 * r), "6 * s * r"),
     "like_factors": (s * r * s / r, "s ** 2"),
     "identity_factor": (np.eye(3) @ w, "w"),
-    "sum_of_repeats": (graph.BroadcastTo(s, (4,)).sum() * 2, "8 * s"),
     "factors_out_of_sums": ((s * w).sum() / s, "sum(w)"),
     "like_terms": (s + r + 2 * s, "3 * s + r"),
     "broadcast_last": (graph.Sin(graph.BroadcastTo(s, (4,))).sum(), "4 * sin(s)"),

@@ -5,7 +5,7 @@ import ast
 import numpy as np
 import pytest
 
-from graphc import graph
+from graphc import graph, nn
 from graphc.graph import Grad, Hessian, Jacobian, Placeholder, formula
 from graphc.ir import Op
 from tests.show.evaluation import evaluate, formula_value, operations
@@ -58,6 +58,12 @@ def test_no_bracket_is_needless(name):
         ((s > 0) & (r < s), "(s > 0) & (r < s)"),
         (0.1 * s * 3, "0.3 * s"),
         (s / 3, "s / 3"),
+        (graph.BroadcastTo(s, (4,)).sum() * 2, "8 * s"),
+        (graph.Trace(s * np.eye(3)) + (r * np.eye(4)).sum(), "3 * s + 4 * r"),
+        (
+            graph.Maximum(graph.Minimum(s, -1) * r, -1) ** -s,
+            "maximum(r * minimum(s, -1), -1) ** -s",
+        ),
         (Grad(w.sum(), w), "ones(3)"),
         (Hessian(w.sum(), w), "zeros((3, 3))"),
         (Y - Y.mean(1, keepdims=True), "Y - mean(Y, axis=1, keepdims=True)"),
@@ -71,6 +77,13 @@ def test_no_bracket_is_needless(name):
 )
 def test_exact_text(node, text):
     assert formula(node) == text
+
+
+def test_the_usual_loss_reads_without_the_checks_of_its_labels():
+    label = Placeholder((), True, "int64", name="label")
+    loss = graph.BatchMean(nn.softmax_cross_entropy(x @ W, label))
+    assert formula(loss) == "-batch_mean(log_softmax(x @ W)[label])"
+    assert formula(Grad(loss, W)) == "batch_mean(outer(x, softmax(x @ W) - eye(4)[label]))"
 
 
 def test_the_size_of_the_batch_is_defined_in_the_formulas_words():

@@ -3,242 +3,190 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from graphc.ir import Node
 from graphc.ops.primitives import Elementwise
-from graphc.show.algebra.builder import WIDEST, Algebra
-from graphc.show.algebra.terms import (
-    ONE,
-    Count,
-    Eye,
-    Factor,
-    Index,
-    Indices,
-    Monomial,
-    Product,
-    Total,
-    fresh,
-    is_contraction,
-    is_whole,
-    magnitude,
-    monomial,
-    opened,
-    terms_of,
-    tidy,
-    times,
-)
-from graphc.transforms.forms import function
+from graphc.show.algebra.numbers import ONE, Number, is_whole, magnitude, tidy, times
+from graphc.show.algebra.terms import WIDEST, Factor, Product, Term, sizes_in, without
 from graphc.transforms.rewriting import Rewrites
 
 SUMS = Rewrites()
 SEARCHES = Rewrites()
 
 
-@SUMS.on(Total)
-def like_terms(node: Node, algebra: Algebra) -> Node | None:
+@SUMS.on("total")
+def like_terms(term: Term) -> Term | None:
     """`x + 2 * x` is `3 * x`, and `x + 0` is `x`."""
-    terms = terms_of(node)
-    merged: dict[Hashable, Monomial] = {}
-    for term in terms:
-        before = merged[term.kind].coefficient if term.kind in merged else 0
-        merged[term.kind] = term._replace(coefficient=tidy(before + term.coefficient))
-    left = [term for term in merged.values() if term.coefficient]
-    if len(left) < 2:
-        return algebra.product(left[0]) if left else algebra.number(0, node.shape)
-    return algebra.total(left, left[0].output) if len(left) < len(terms) else None
-
-
-@SUMS.on(Total, Elementwise)
-def broadcast_last(node: Node, algebra: Algebra) -> Node | None:
-    """A function of repeated values is a repeat of the function."""
-    output = fresh(node.shape)
-    operands = [monomial(x, output) for x in node.inputs]
-    used = tuple(index for index in output if any(index in x.used for x in operands))
-    if used == output:
+    merged: dict[tuple[Factor, ...], Number] = {}
+    for x in term.inputs:
+        merged[x.factors] = merged.get(x.factors, 0) + x.coefficient
+    if len(merged) == len(term.inputs) > 1 and all(merged.values()):
         return None
-    inputs = [algebra.product(x._replace(output=used)) for x in operands]
-    small = algebra.make(node.op, inputs, node.type.with_shape(index.size for index in used))
-    return algebra.product(Monomial(ONE, [Factor(small, used)], output))
+    left = [term.algebra.product(factors, term.axes, tidy(c)) for factors, c in merged.items() if c]
+    if len(left) < 2:
+        return left[0] if left else term.algebra.number(0, term.shape)
+    return term.algebra.total(left)
 
 
-@SUMS.on(Total)
-def nested_sums(node: Node, algebra: Algebra) -> Node | None:
+@SUMS.on("total", Elementwise)
+def broadcast_last(term: Term) -> Term | None:
+    """A function of repeated values is a repeat of the function."""
+    used = dict(sorted(sizes_in(f for x in term.inputs for f in x.factors).items()))
+    if used == term.axes:
+        return None
+    inputs = (term.algebra.product(x.factors, used, x.coefficient) for x in term.inputs)
+    small = term.with_inputs(*inputs, shape=tuple(used.values()))
+    return term.with_factors([Factor(small, tuple(used))])
+
+
+@SUMS.on("total")
+def nested_sums(term: Term) -> Term | None:
     """`a - (b + c)` is `a - b - c`, unless `b + c` is needed elsewhere."""
-    output = fresh(node.shape)
-    terms: list[Monomial] = []
-    for term in terms_of(node, output):
-        lone = len(term.factors) == 1 and abs(term.coefficient) == 1
-        inner = term.factors[0] if lone else None
-        if inner and _is_sum(inner) and inner.base not in algebra.shared:
-            terms += _multiplied_out(term, inner)
-        else:
-            terms.append(term)
-    return algebra.total(terms, output) if len(node.inputs) < len(terms) <= WIDEST else None
+    terms: list[Term] = []
+    for x in term.inputs:
+        lone = len(x.factors) == 1 and x.coefficient in (1, -1) and _is_sum(x.factors[0])
+        opens = lone and x.factors[0].base not in term.algebra.shared
+        terms += _multiplied_out(x, x.factors[0]) if opens else [x]
+    return term.algebra.total(terms) if len(term.inputs) < len(terms) <= WIDEST else None
 
 
-@SUMS.on(Total)
-def common_number(node: Node, algebra: Algebra) -> Node | None:
+@SUMS.on("total")
+def common_number(term: Term) -> Term | None:
     """`2 * a - 2 * b` is `2 * (a - b)`, and `-a - b` is `-(a + b)`."""
-    terms = terms_of(node)
-    sizes = {magnitude(term.coefficient) for term in terms}
+    sizes = {magnitude(x.coefficient) for x in term.inputs}
     unit = sizes.pop() if len(sizes) == 1 else ONE
-    if all(term.coefficient < 0 for term in terms):
+    if all(x.coefficient < 0 for x in term.inputs):
         unit = -unit
     if unit == 1:
         return None
-    output = terms[0].output
-    rest = (term._replace(coefficient=times(term.coefficient, unit, -1)) for term in terms)
-    return algebra.product(Monomial(unit, [Factor(algebra.total(rest, output), output)], output))
+    rest = term.with_inputs(
+        *(x.with_coefficient(times(x.coefficient, unit, -1)) for x in term.inputs)
+    )
+    return term.algebra.product([rest.whole], term.axes, unit)
 
 
-@SEARCHES.on(Total)
-def cancelling_terms(node: Node, algebra: Algebra) -> Node | None:
+@SEARCHES.on("total")
+def cancelling_terms(term: Term) -> Term | None:
     """`y * (1 - p) - (1 - y) * p` is `y - p`."""
-    output = fresh(node.shape)
-    terms = [part for term in terms_of(node, output) for part in _expanded(term, algebra)]
-    if not len(node.inputs) < len(terms) <= WIDEST:
+    parts = [(x, factors) for x in term.inputs for factors in _expansions(x)]
+    if not len(term.inputs) < len(parts) <= WIDEST:
         return None
-    if len({monomial(algebra.product(term), output).kind for term in terms}) == len(terms):
-        return None
-    return _if_shorter(algebra.total(terms, output), node, algebra)
+    terms = [x.with_factors(factors) for x, factors in parts]
+    cancels = len({x.factors for x in terms}) < len(terms)
+    return _if_shorter(term.algebra.total(terms), term) if cancels else None
 
 
-@SEARCHES.on(Total)
-def common_factor(node: Node, algebra: Algebra) -> Node | None:
+@SEARCHES.on("total")
+def common_factor(term: Term) -> Term | None:
     """`a * x + a * y` is `a * (x + y)`, and `A @ x + A.T @ x` is `(A + A.T) @ x`."""
-    output = fresh(node.shape)
-    terms = terms_of(node, output)
-    holders: dict[Hashable, dict[int, tuple[Monomial, Factor]]] = {}
-    for position, term in enumerate(terms):
-        for form, factor in _ways_to_split(term):
-            pattern = tuple(
-                factor.indices.index(i) if i in form.summed else i for i in factor.indices
-            )
-            power = None if isinstance(factor.base.op, Total) else factor.power
-            holders.setdefault((id(factor.base), pattern, power), {})[position] = form, factor
-    for found in sorted(holders.values(), key=len, reverse=True):
-        if len(found) < 2:
-            break
-        others = [term for position, term in enumerate(terms) if position not in found]
-        others.insert(min(found), _factored(list(found.values()), algebra))
+    holders: dict[Hashable, dict[int, _Split]] = {}
+    for position, x in enumerate(term.inputs):
+        for split in _splits(x):
+            base, labels, power = split.factor
+            pattern = tuple(~labels.index(i) if i < 0 else i for i in labels)
+            key = (base, pattern, None if base.function == "total" else power)
+            holders.setdefault(key, {})[position] = split
+    for found in sorted((x for x in holders.values() if len(x) > 1), key=len, reverse=True):
+        others = [x for position, x in enumerate(term.inputs) if position not in found]
+        others.insert(min(found), _factored(list(found.values()), term))
         # The batch size has to reach the batch sum, which it makes a mean.
-        is_count = isinstance(next(iter(found.values()))[1].base.op, Count)
-        result = _if_shorter(algebra.total(others, output), node, algebra, slack=is_count)
-        if result is not None:
+        is_count = found[min(found)].factor.base.function == "count"
+        if (result := _if_shorter(term.algebra.total(others), term, is_count)) is not None:
             return result
     return None
 
 
 @SEARCHES.on(Product)
-def cancelling_factors(node: Node, algebra: Algebra) -> Node | None:
+def cancelling_factors(term: Term) -> Term | None:
     """`p * (y / p - 1)` is `y - p`, and `p * (eye - q)` is `diag(p) - outer(q, p)`."""
-    term = opened(node)
-    for factor in filter(_is_sum, term.factors):
-        others = term.without(factor).factors
-        inner = [f for part in terms_of(factor.base) for f in part.factors]
+    for factor in filter(_is_sum, term.summand):
+        others = without(term.summand, factor)
+        inner = [f for x in factor.base.inputs for f in x.factors]
         diagonal = _has_eye(inner) and not all(other.is_scalar for other in others)
         cancels = any(a.base is b.base and a.power * b.power < 0 for a in inner for b in others)
         if diagonal or cancels:
-            spread = algebra.total(_multiplied_out(term, factor), term.output)
+            spread = term.algebra.total(_multiplied_out(term, factor))
             if diagonal and not term.summed:
                 return spread
-            if (result := _if_shorter(spread, node, algebra, slack=2 * diagonal)) is not None:
+            if (result := _if_shorter(spread, term, slack=2 * diagonal)) is not None:
                 return result
     return None
 
 
 @SEARCHES.on(Product)
-def conjugate_factors(node: Node, algebra: Algebra) -> Node | None:
+def conjugate_factors(term: Term) -> Term | None:
     """`(1 - x) * (1 + x)` is `1 - x ** 2`."""
-    term = opened(node)
-    sums = [f for f in term.factors if isinstance(f.base.op, Total) and len(f.base.inputs) == 2]
+    sums = [f for f in term.summand if f.base.function == "total" and len(f.base.inputs) == 2]
     for a, b in itertools.combinations(sums, 2):
-        if a.indices != b.indices or a.power != b.power or not is_whole(a.power):
-            continue
-        axes = fresh(a.base.shape)
-        if {x.kind for x in terms_of(a.base, axes)} == {x.kind for x in terms_of(b.base, axes)}:
-            pairs = itertools.product(a.base.inputs, b.base.inputs)
-            total = algebra.real(Total(), [algebra.multiply(*pair) for pair in pairs], a.base.shape)
-            factors = [*term.without(a, b).factors, a._replace(base=total)]
-            return _if_shorter(algebra.product(term.with_factors(factors)), node, algebra)
+        alike = {x.factors for x in a.base.inputs} == {x.factors for x in b.base.inputs}
+        if alike and a.labels == b.labels and a.power == b.power and is_whole(a.power):
+            total = term.algebra.total(x * y for x in a.base.inputs for y in b.base.inputs)
+            return _if_shorter(term.replacing([a, b], [a._replace(base=total)]), term)
     return None
 
 
-def _if_shorter(new: Node, old: Node, algebra: Algebra, slack: int = 0) -> Node | None:
-    return new if new is not old and algebra.weight(new) < algebra.weight(old) + slack else None
+def _if_shorter(new: Term, old: Term, slack: int = 0) -> Term | None:
+    return new if new is not old and new.weight < old.weight + slack else None
 
 
 def _is_sum(factor: Factor) -> bool:
-    return isinstance(factor.base.op, Total) and factor.power == 1
+    return factor.base.function == "total" and factor.power == 1
 
 
-def _has_eye(factors: Sequence[Factor]) -> bool:
-    return any(isinstance(factor.base.op, Eye) for factor in factors)
+def _has_eye(factors: Iterable[Factor]) -> bool:
+    return any(factor.base.function == "eye" for factor in factors)
 
 
-def _multiplied_out(term: Monomial, total: Factor) -> list[Monomial]:
+def _multiplied_out(term: Term, total: Factor) -> list[Term]:
     """A term for each one in `total`, which is a factor of `term`."""
-    rest = term.without(total)
-    return [rest.with_factors([*rest.factors, total._replace(base=x)]) for x in total.base.inputs]
+    return [term.replacing([total], [total._replace(base=x)]) for x in total.base.inputs]
 
 
-def _expanded(term: Monomial, algebra: Algebra) -> list[Monomial]:
-    """The term with its first two sums multiplied out."""
-    terms = [term]
-    sums = [found for factor in term.factors if (found := _as_sum(factor, algebra))][:2]
-    for old, total in sums:
-        rests = (t.with_factors([*t.without(old).factors, total]) for t in terms)
-        terms = [part for rest in rests for part in _multiplied_out(rest, total)]
-    return terms
-
-
-def _as_sum(factor: Factor, algebra: Algebra) -> tuple[Factor, Factor] | None:
-    """The factor and the sum that it is, counting `sigmoid(-x)` as `1 - sigmoid(x)`."""
-    base = factor.base
-    if function(base) == "sigmoid" and factor.power == 1:
-        argument = monomial(base.inputs[0])
-        if argument.coefficient < 0:
-            opposite = algebra.product(argument._replace(coefficient=-argument.coefficient))
-            output = argument.output
-            mirror = Factor(algebra.make(base.op, [opposite], base.type), output)
-            base = algebra.total([Monomial(ONE, [], ()), Monomial(-ONE, [mirror], ())], output)
-    total = factor._replace(base=base)
-    return (factor, total) if _is_sum(total) else None
-
-
-def _ways_to_split(term: Monomial) -> Iterator[tuple[Monomial, Factor]]:
-    """Each factor that could be pulled out, with the form of the term in which it is a factor."""
-    diagonal = _has_eye(term.factors)
+def _expansions(term: Term) -> Iterator[tuple[Factor, ...]]:
+    """The factors of each term that comes of multiplying out the first two sums."""
+    choices: list[list[Factor]] = []
     for factor in term.factors:
-        if factor.is_scalar or not diagonal:
-            yield term, factor
-        main = all(other.is_scalar for other in term.without(factor).factors)
-        if is_contraction(factor.base) and factor.power == 1 and main:
-            inner = opened(factor.base, factor.indices)
-            factors = [*term.without(factor).factors, *inner.factors]
-            form = Monomial(term.coefficient, factors, term.output, inner.summed)
-            yield from ((form, part) for part in inner.factors)
+        base, parts = factor.base, [factor.base]
+        if factor.power == 1 and sum(len(choice) > 1 for choice in choices) < 2:
+            if base.function == "total":
+                parts = list(base.inputs)
+            elif base.function == "sigmoid" and base.inputs[0].coefficient < 0:
+                parts = [term.algebra.number(1, base.shape), -base.with_inputs(-base.inputs[0])]
+        choices.append([factor._replace(base=part) for part in parts])
+    return itertools.product(*choices)
 
 
-def _factored(found: Sequence[tuple[Monomial, Factor]], algebra: Algebra) -> Monomial:
+class _Split(NamedTuple):
+    """A term as a factor that could be pulled out, times the rest."""
+
+    factor: Factor
+    rest: list[Factor]
+    coefficient: Number
+
+
+def _splits(term: Term) -> Iterator[_Split]:
+    for factor in term.factors:
+        others = without(term.factors, factor)
+        if factor.is_scalar or not _has_eye(term.factors):
+            yield _Split(factor, others, term.coefficient)
+        if factor.base.summed and factor.power == 1 and all(f.is_scalar for f in others):
+            inner = [f.seen_through(factor) for f in factor.base.summand]
+            yield from (_Split(f, others + without(inner, f), term.coefficient) for f in inner)
+
+
+def _factored(splits: Sequence[_Split], like: Term) -> Term:
     """The sum of the terms, as their common factor times the sum of the rest."""
-    first, common = found[0]
-    common = common._replace(power=min(factor.power for _, factor in found))
-    bound: Indices = tuple(index for index in first.summed if index in common.indices)
-    rests = []
-    for form, factor in found:
-        same: dict[Index | None, Index | None] = dict(zip(factor.indices, common.indices))
-        factors = [
-            *form.without(factor).factors,
-            factor._replace(power=factor.power - common.power),
-        ]
-        renamed = [f._replace(indices=tuple(same.get(i, i) for i in f.indices)) for f in factors]
-        own = tuple(index for index in form.summed if index not in same)
-        rests.append(Monomial(form.coefficient, renamed, (), own))
+    common = splits[0].factor._replace(power=min(split.factor.power for split in splits))
+    sizes = like.axes | sizes_in([common])
     # The axes keep the order that the largest factor has, so that it needs no transpose.
-    largest = max((f.indices for f in rests[0].factors if f.power), key=len, default=())
-    axes = (*first.output, *bound)
-    if set(largest) <= set(axes) and bound:
-        axes = tuple(dict.fromkeys((*filter(None, largest), *axes)))
-    return Monomial(ONE, [common, Factor(algebra.total(rests, axes), axes)], first.output, bound)
+    largest = max((f.labels for f in splits[0].rest), key=len, default=())
+    leads = sizes != like.axes and set(largest) <= set(sizes)
+    labels = tuple(dict.fromkeys((*largest, *sizes) if leads else sizes))
+    rests = []
+    for factor, rest, coefficient in splits:
+        own = dict(zip(common.labels, factor.labels))
+        left = factor._replace(power=tidy(factor.power - common.power))
+        axes = {own.get(i, i): sizes[i] for i in labels}
+        rests.append(like.algebra.product([*rest, left], axes, coefficient))
+    return like.with_factors([common, Factor(like.algebra.total(rests), labels)])
