@@ -142,7 +142,7 @@ class Reader:
                 shortest = str(first) if value.itemsize == 4 else first
                 return self._algebra.number(float(shortest), node.shape)
             return self._algebra.leaf(Constant(first) if node.shape else node).spread(node.shape)
-        square = is_real and node.shape == (np.count_nonzero(value),) * 2
+        square = is_real and node.shape == (int(np.count_nonzero(value)),) * 2
         if square and (value.diagonal() == 1).all():
             return self._algebra.eye(len(value))
         return self._algebra.leaf(node)

@@ -93,7 +93,7 @@ class Term(Node):
     """
 
     inputs: tuple[Term, ...]
-    __setattr__ = object.__setattr__
+    __setattr__ = object.__setattr__  # type: ignore[assignment]
     __eq__ = object.__eq__  # type: ignore[assignment]
     __hash__ = object.__hash__
 
@@ -137,7 +137,7 @@ class Term(Node):
         return self.algebra.total([self.spread(shape), other.spread(shape)])
 
     def __sub__(self, other: Any) -> Term:
-        return self + -other
+        return self.__add__(-other)
 
     def __mul__(self, other: Any, power: Number = ONE) -> Term:
         axes = dict(enumerate(np.broadcast_shapes(self.shape, other.shape), 1))
