@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from graphc.ir import Constant, Node, Shape, Type, consumers
+from graphc.ir import Constant, Node, Shape, Type
 from graphc.ops.primitives import (
     BatchBroadcastOp,
     BroadcastOp,
@@ -27,6 +25,12 @@ def function(node: Node) -> str | None:
     return node.op.function if isinstance(node.op, Elementwise) else None
 
 
+def unpacked(node: Node) -> tuple[Any, Node, Any]:
+    """The op, the one input and that input's op, for a rewrite that is filed under both ops."""
+    (x,) = node.inputs
+    return node.op, x, x.op
+
+
 def is_sum(node: Node) -> bool:
     """Whether the node adds up along axes or over the batch."""
     return isinstance(node.op, Reduce) and node.op.kind == "sum"
@@ -34,7 +38,7 @@ def is_sum(node: Node) -> bool:
 
 def unexpanded(node: Node) -> Node:
     """What a node repeats along axes or over the batch; else the node itself."""
-    while isinstance(node.op, BroadcastOp | BatchBroadcastOp):
+    while isinstance(node.op, (BroadcastOp, BatchBroadcastOp)):
         node = node.inputs[0]
     return node
 
@@ -93,23 +97,3 @@ def regrouping(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
             after *= new[targets[-1]]
             groups[-1][1].append(targets.pop())
     return groups
-
-
-class Readers:
-    """Which nodes read each node of a graph. A root has one more reader, outside."""
-
-    def __init__(self, order: Iterable[Node], roots: Iterable[Node]) -> None:
-        self._readers = consumers(order)
-        self._roots = Counter(roots)
-
-    def of(self, node: Node) -> list[Node]:
-        """The readers within the graph, once for each use."""
-        return self._readers.get(node, [])
-
-    def once(self, node: Node) -> bool:
-        """Whether there is only one use of the node."""
-        return len(self.of(node)) + self._roots[node] == 1
-
-    def only(self, node: Node, readers: set[Node]) -> bool:
-        """Whether nothing but `readers` reads the node."""
-        return node not in self._roots and readers.issuperset(self.of(node))

@@ -5,8 +5,28 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
-from graphc.ir import Computation, Node, dependents, rebuild, topological
+from graphc.ir import (
+    Computation,
+    Node,
+    Op,
+    Type,
+    dependents,
+    outputs_of,
+    rebuild,
+    topological,
+    with_inputs,
+)
 from graphc.ops.scan import ScanOp, stand_in
+
+
+class Results(Op):
+    """What a rewrite gives in place of a Scan: a node for each result, then the loops that remain.
+
+    Whoever rebuilds the graph takes the results from it, so it never runs.
+    """
+
+    def infer(self, *inputs: Node) -> Type:
+        return Type.several((x.type for x in inputs), None)
 
 
 class Loop:
@@ -61,6 +81,11 @@ class Loop:
         """The Scan node."""
         return self.op(*self.operands.values(), name=name)
 
+    def results(self, scan: Node) -> tuple[dict[Node, Node], dict[Node, Node]]:
+        """Of the Scan that was built: the last value of each carry, and each y stacked."""
+        outputs = outputs_of(scan)
+        return dict(zip(self.carries, outputs)), dict(zip(self.ys, outputs[len(self.carries) :]))
+
     def add_carry(self, initial: Node) -> Node:
         """The body's input for a new carry, whose next value is still to be set."""
         inside = stand_in(initial.type, "carry")
@@ -85,11 +110,15 @@ class Loop:
         self.ys = list(body.outputs[len(self.carries) :])
         self.checks = list(body.checks)
 
-    def substitute(self, replacements: Mapping[Node, Node]) -> None:
-        """Rebuilds the body on other nodes."""
+    def substitute(
+        self,
+        replacements: Mapping[Node, Node],
+        rule: Callable[[Node, list[Node]], Node] = with_inputs,
+    ) -> None:
+        """Rebuilds the body on other nodes, each node by `rule`."""
         if replacements:
             body = self.body
-            self.set_body(body.with_roots(rebuild(body.roots, replacements=replacements)))
+            self.set_body(body.with_roots(rebuild(body.roots, rule, replacements)))
 
     def rename(self, inputs: Mapping[Node, Node]) -> None:
         """Takes other nodes as the inputs of a body that has been rebuilt on them."""

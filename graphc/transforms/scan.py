@@ -16,7 +16,6 @@ from graphc.ir import (
     describe_batch,
     label,
     promote,
-    rebuild,
     topological,
     with_inputs,
 )
@@ -66,7 +65,7 @@ def Scan(
         loop.nexts, loop.ys = dict(zip(loop.carries, _leaves(new_carry))), _leaves(y)
         summed = _differentiated_unbatched(loop, _Older(position))
         _close(loop, _Older(position))
-        _settle_carries(loop)
+        loop = _settled(loop)
         initial = list(loop.carries.values())
         if not any(initial[number].batched for number in summed):
             break
@@ -148,20 +147,23 @@ def _differentiated(node: Node) -> Sequence[Node]:
     return origins(node)
 
 
-def _settle_carries(loop: Loop) -> None:
-    """Gives each carry the batch, and a number the dtype, that the step gives it."""
-    body, initial = loop.body, list(loop.carries.values())
-    carries = list(loop.carries)
+def _settled(original: Loop) -> Loop:
+    """The loop on inputs of the types that are outside.
+
+    Each carry gets the batch, and a number the dtype, that the step gives it.
+    """
+    types = {x: outside.type for x, outside in original.operands.items()}
+    types |= {x: outside.type.with_shape(x.shape) for x, outside in original.sequences.items()}
     while True:
-        types = [
-            _joined(x, first, loop.nexts[x], number)
-            for number, (x, first) in enumerate(loop.carries.items())
-        ]
-        if types == [x.type for x in loop.carries]:
+        loop = original.copy()
+        inputs = {x: stand_in(kind, x.name) for x, kind in types.items() if kind != x.type}
+        loop.substitute(inputs, _retyped)
+        loop.rename(inputs)
+        carries = enumerate(zip(original.carries, loop.carries.items()))
+        joined = {old: _joined(x, first, loop.nexts[x], i) for i, (old, (x, first)) in carries}
+        if joined.items() <= types.items():
             break
-        inputs = [stand_in(kind, "carry") for kind in types]
-        loop.carries = dict(zip(inputs, initial))
-        loop.set_body(body.with_roots(rebuild(body.roots, _retyped, dict(zip(carries, inputs)))))
+        types |= joined
 
     for number, (x, first) in enumerate(loop.carries.items()):
         new = loop.nexts[x]
@@ -171,6 +173,7 @@ def _settle_carries(loop: Loop) -> None:
                 f". Give init the dtype {new.dtype}, or cast the new carry"
             )
         loop.carries[x], loop.nexts[x] = _converted(first, x.type), _converted(new, x.type)
+    return loop
 
 
 def _retyped(node: Node, inputs: list[Node]) -> Node:
@@ -179,15 +182,8 @@ def _retyped(node: Node, inputs: list[Node]) -> Node:
         return inputs[0]
     if not isinstance(node.op, ScanOp) or [x.type for x in inputs] == [x.type for x in node.inputs]:
         return with_inputs(node, inputs)
-    loop = Loop.of(node, inputs)
-    types = {x: outside.type for x, outside in loop.operands.items()}
-    types |= {x: outside.type.with_shape(x.shape) for x, outside in loop.sequences.items()}
-    steps: dict[Node, Node] = {x: stand_in(kind, x.name) for x, kind in types.items()}
-    loop.set_body(loop.body.with_roots(rebuild(loop.body.roots, _retyped, steps)))
-    loop.rename(steps)
     with building(node.provenance):
-        _settle_carries(loop)
-        return loop.build(node.name)
+        return _settled(Loop.of(node, inputs)).build(node.name)
 
 
 def _joined(carry: Node, first: Node, new: Node, number: int) -> Type:

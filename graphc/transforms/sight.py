@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Container
 from typing import TypeVar
 
-from graphc.ir import Node, Op
-from graphc.ops.elementwise import Elementwise, number
+from graphc.ir import Constant, Node, Op, Placeholder
+from graphc.ops.elementwise import number
+from graphc.transforms.forms import function
 
 _O = TypeVar("_O", bound=Op)
+
+Z = Placeholder(name="z")
+"""A pattern is an expression of this node and of numbers, such as `1 + Exp(Z)`."""
 
 
 class Sight:
@@ -22,34 +26,33 @@ class Sight:
         visible = node is self.root or node not in self.opaque
         return node.op if isinstance(node.op, kinds) and visible else None
 
-    def operands(self, node: Node, function: str) -> tuple[Node, ...]:
-        """The inputs of an elementwise `function`; none for any other node."""
-        op = self.op(node, Elementwise)
-        return node.inputs if op is not None and op.function == function else ()
-
-    def operand(self, node: Node, function: str) -> Node | None:
-        """`z`, as a real number, if the node is `function(z)`."""
-        for z in self.operands(node, function):
-            return z if z.dtype.kind == "f" else z * 1.0
-        return None
+    def operands(self, node: Node, name: str) -> tuple[Node, ...]:
+        """The inputs of an elementwise function; none for any other node."""
+        return node.inputs if function(node) == name and self.op(node, Op) else ()
 
     def number(self, node: Node) -> float | None:
         """The value of a scalar Constant."""
         return None if node in self.opaque else number(node)
 
-    def negated(self, node: Node) -> Node:
-        """`-node`, without a double negative."""
-        inner = self.operand(node, "negative") if node.dtype.kind == "f" else None
-        return -node if inner is None else inner
+    def match(self, node: Node, *patterns: Node) -> Node | None:
+        """What stands for `Z`, as a real number, if the node has the form of a pattern."""
+        for pattern in patterns:
+            found = self._arguments(node, pattern)
+            if found is not None and len(found) == 1:
+                (z,) = found
+                return z if z.dtype.kind == "f" else z * 1.0
+        return None
 
-    def one_minus(self, node: Node) -> Node | None:
-        """`p`, if the node is `1 - p` or `-p + 1`."""
-        if (pair := self.operands(node, "subtract")) and self.number(pair[0]) == 1:
-            return pair[1]
-        other = self.one_plus(node)
-        return None if other is None else self.operand(other, "negative")
-
-    def one_plus(self, node: Node) -> Node | None:
-        """`p`, if the node is `1 + p` or `p + 1`."""
-        pair = self.operands(node, "add")
-        return next((b for a, b in zip(pair, pair[::-1]) if self.number(a) == 1), None)
+    def _arguments(self, node: Node, pattern: Node) -> set[Node] | None:
+        """The nodes that are where the pattern has `Z`. A sum may be in either order."""
+        if pattern is Z:
+            return {node}
+        if isinstance(pattern, Constant):
+            return set() if self.number(node) == number(pattern) else None
+        name = function(pattern) or ""
+        if inputs := self.operands(node, name):
+            for order in (inputs, inputs[::-1]) if name == "add" else (inputs,):
+                parts = [self._arguments(x, part) for x, part in zip(order, pattern.inputs)]
+                if None not in parts:
+                    return {z for part in parts for z in part or ()}
+        return None

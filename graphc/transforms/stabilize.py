@@ -8,12 +8,23 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
 from graphc.ir import Node
-from graphc.ops import Clip, Exp, Expm1, Log, LogAddExp, Sigmoid, Softplus, Square, StopGradient
+from graphc.ops import (
+    Clip,
+    Cosh,
+    Exp,
+    Expm1,
+    Log,
+    LogAddExp,
+    Sigmoid,
+    Softplus,
+    Square,
+    StopGradient,
+)
 from graphc.ops.activations import LogSoftmaxOp, LogSumExpOp, SoftmaxOp
 from graphc.ops.elementwise import cast, floating, widened
 from graphc.ops.gather import TakeAlongAxisOp, TakeOp
@@ -23,15 +34,20 @@ from graphc.ops.reshape import ReshapeOp, reshape
 from graphc.ops.statistics import NormOp, StdOp, VarianceOp
 from graphc.ops.views import BroadcastOp, SliceOp, TransposeOp
 from graphc.transforms.rewriting import Rewrites
-from graphc.transforms.sight import Sight
+from graphc.transforms.sight import Sight, Z
 
 # Ops that only pick elements of their first input, and so commute with any elementwise function.
 _PICKS = (IndexOp, TakeOp, TakeAlongAxisOp, ReshapeOp, TransposeOp, SliceOp, BroadcastOp)
 # The most nodes that a pattern spans, which keeps matching linear in the size of the graph.
 _REACH = 32
 
+_EXP, _SIGMOID, _COSH = Exp(Z), Sigmoid(Z), Cosh(Z)
+_NEGATIVE, _ONE_MINUS = -Z, (1 - Z, -Z + 1)
+_ONE_PLUS_EXP, _EXP_LESS_ONE = 1 + _EXP, (_EXP - 1, Expm1(Z))
+_RISING = _EXP / _ONE_PLUS_EXP
+_FALLING = 1 / _ONE_PLUS_EXP, _ONE_PLUS_EXP**-1
+
 STABILISERS = Rewrites()
-_LOGARITHMS: list[Callable[[Node, Sight], Node | None]] = []
 
 
 def stabilize(roots: Sequence[Node]) -> list[Node]:
@@ -44,8 +60,8 @@ def stable_form(node: Node, opaque: Container[Node] = frozenset()) -> Node | Non
     return STABILISERS.first(node, Sight(opaque, node))
 
 
-def _in_place_of(node: Node, form: Node | None) -> Node | None:
-    if form is None or (form.shape, form.batch) != (node.shape, node.batch):
+def _in_place_of(node: Node, form: Node) -> Node | None:
+    if (form.shape, form.batch) != (node.shape, node.batch):
         return None
     if node.weak:
         return form if form.type == node.type else None
@@ -60,7 +76,7 @@ def logarithm(node: Node, see: Sight) -> Node | None:
     while len(picks) < _REACH and see.op(p, _PICKS) is not None:
         picks.append(p)
         p = p.inputs[0]
-    for rule in _LOGARITHMS:
+    for rule in (_log_of_function, _log_of_softmax, _log_of_terms, _log_of_reduction):
         if (form := rule(p, see)) is not None:
             for pick in reversed(picks):
                 form = pick.op(form, *pick.inputs[1:])
@@ -71,28 +87,27 @@ def logarithm(node: Node, see: Sight) -> Node | None:
 @STABILISERS.on("log1p")
 def logarithm_of_one_plus(node: Node, see: Sight) -> Node | None:
     """`log1p(exp(z))` and `log1p(-sigmoid(z))`."""
-    if (z := see.operand(node.inputs[0], "exp")) is not None:
+    if (z := see.match(node.inputs[0], _EXP)) is not None:
         return _in_place_of(node, Softplus(z))
-    p = see.operand(node.inputs[0], "negative")
-    z = None if p is None else _logit(p, see)
+    z = _logit(see.match(node.inputs[0], _NEGATIVE), see)
     return None if z is None else _in_place_of(node, -Softplus(z))
 
 
-@STABILISERS.on("divide", "power")
+@STABILISERS.on("divide", "power", reading=["add"])
 def sigmoid_as_quotient(node: Node, see: Sight) -> Node | None:
     """Where the `exp` overflows, the quotient or its gradient is `inf / inf`."""
-    z = _logit_of_quotient(node, see)
+    z = _logit(node, see)
     return None if z is None else _in_place_of(node, Sigmoid(z))
 
 
-@STABILISERS.on("divide")
+@STABILISERS.on("divide", reading=[ReduceSumOp])
 def softmax_as_quotient(node: Node, see: Sight) -> Node | None:
     """`exp(z) / sum(exp(z))`."""
     found = _scores(node, see)
     return None if found is None else _in_place_of(node, SoftmaxOp(found[1])(found[0]))
 
 
-@STABILISERS.on("square", "power", "multiply")
+@STABILISERS.on("square", "power", "multiply", reading=[NormOp, StdOp])
 def square_of_norm(node: Node, see: Sight) -> Node | None:
     """A norm has a kink at 0, but its square has none, and a second derivative that is not 0."""
     root, last = node.inputs[0], node.inputs[-1]
@@ -110,40 +125,36 @@ def square_of_norm(node: Node, see: Sight) -> Node | None:
     return _in_place_of(node, total(Square(widened(floating(x)))))
 
 
-def _logarithm(rule: Callable[[Node, Sight], Node | None]) -> Callable[[Node, Sight], Node | None]:
-    """Adds a rule that takes `p`, and gives `log(p)`."""
-    _LOGARITHMS.append(rule)
-    return rule
-
-
-@_logarithm
-def log_of_sigmoid(p: Node, see: Sight) -> Node | None:
-    """A sigmoid, and 1 less it, reach 0 long before their logarithms leave the range."""
+def _log_of_function(p: Node, see: Sight) -> Node | None:
+    """`log(p)`, for a `p` that reaches 0 or infinity long before its logarithm leaves the range."""
+    rest = see.match(p, *_ONE_MINUS)
     if (z := _logit(p, see)) is not None:
-        return -Softplus(see.negated(z))
-    rest = see.one_minus(p)
-    z = None if rest is None else _logit(rest, see)
-    return None if z is None else -Softplus(z)
+        return -Softplus(_negated(z, see))
+    if (z := _logit(rest, see)) is not None:
+        return -Softplus(z)
+    if (z := see.match(p, _ONE_PLUS_EXP)) is not None:
+        return Softplus(z)
+    if rest is not None and (z := see.match(rest, _EXP)) is not None:
+        return Log(0 - Expm1(z))
+    if (z := see.match(p, *_EXP_LESS_ONE)) is not None:
+        return z + Log(0 - Expm1(-z))
+    z = see.match(p, _COSH)
+    return None if z is None else LogAddExp(z, -z) - math.log(2)
 
 
-@_logarithm
-def log_of_softmax(p: Node, see: Sight) -> Node | None:
+def _log_of_softmax(p: Node, see: Sight) -> Node | None:
     """A probability underflows once its score is 750 below the best."""
     op = see.op(p, SoftmaxOp)
     found = _scores(p, see) if op is None else (p.inputs[0], op.axes)
     return None if found is None else LogSoftmaxOp(found[1])(found[0])
 
 
-@_logarithm
-def log_of_added_exponentials(p: Node, see: Sight) -> Node | None:
-    """`log(1 + exp(z))`, and any sum of exponentials and positive numbers, or one alone."""
-    other = see.one_plus(p)
-    if other is not None and (z := see.operand(other, "exp")) is not None:
-        return Softplus(z)
+def _log_of_terms(p: Node, see: Sight) -> Node | None:
+    """Of any sum of exponentials and positive numbers, or of one exponential alone."""
     terms = [p]
     exponents: list[Node | float] = []
     for term in terms:
-        if (z := see.operand(term, "exp")) is not None:
+        if (z := see.match(term, _EXP)) is not None:
             exponents.append(z)
         elif (value := see.number(term)) is not None and value > 0:
             exponents.append(math.log(value))
@@ -156,11 +167,10 @@ def log_of_added_exponentials(p: Node, see: Sight) -> Node | None:
     return functools.reduce(LogAddExp, exponents)  # type: ignore[return-value]
 
 
-@_logarithm
-def log_of_summed_exponentials(p: Node, see: Sight) -> Node | None:
+def _log_of_reduction(p: Node, see: Sight) -> Node | None:
     """`log(sum(exp(z)))` and `log(mean(exp(z)))`, over the batch too."""
     op: Reduction | None = see.op(p, (ReduceSumOp, ReduceMeanOp))
-    z = None if op is None else see.operand(p.inputs[0], "exp")
+    z = None if op is None else see.match(p.inputs[0], _EXP)
     if op is None or z is None or not z.size:
         return None
     if op.over_batch:
@@ -173,58 +183,25 @@ def log_of_summed_exponentials(p: Node, see: Sight) -> Node | None:
     return form - Log(op.total_count(z)) if isinstance(op, ReduceMeanOp) else form
 
 
-@_logarithm
-def log_of_exponential_less_one(p: Node, see: Sight) -> Node | None:
-    """`log(1 - exp(z))` cancels near 0, and `log(exp(z) - 1)` overflows as well."""
-    rest = see.one_minus(p)
-    if rest is not None and (z := see.operand(rest, "exp")) is not None:
-        return Log(0 - Expm1(z))
-    pair = see.operands(p, "subtract")
-    less_one = pair and see.number(pair[1]) == 1
-    z = see.operand(pair[0], "exp") if less_one else see.operand(p, "expm1")
-    return None if z is None else z + Log(0 - Expm1(-z))
-
-
-@_logarithm
-def log_of_cosh(p: Node, see: Sight) -> Node | None:
-    """`cosh` overflows where its logarithm is little more than `abs`."""
-    z = see.operand(p, "cosh")
-    return None if z is None else LogAddExp(z, -z) - math.log(2)
-
-
-def _logit(p: Node, see: Sight) -> Node | None:
+def _logit(p: Node | None, see: Sight) -> Node | None:
     """`z`, if `p` is its sigmoid, however that is written."""
-    z = see.operand(p, "sigmoid")
-    return _logit_of_quotient(p, see) if z is None else z
+    if p is None:
+        return None
+    z = see.match(p, *_FALLING)
+    return see.match(p, _SIGMOID, _RISING) if z is None else _negated(z, see)
 
 
-def _logit_of_quotient(p: Node, see: Sight) -> Node | None:
-    """`z`, if `p` is `1 / (1 + exp(-z))`, `(1 + exp(-z)) ** -1` or `exp(z) / (1 + exp(z))`."""
-    if (pair := see.operands(p, "power")) and see.number(pair[1]) == -1:
-        top, bottom = None, pair[0]
-    elif pair := see.operands(p, "divide"):
-        top, bottom = pair
-    else:
-        return None
-    power = see.one_plus(bottom)
-    z = None if power is None else see.operand(power, "exp")
-    if power is None or z is None:
-        return None
-    if top is None or see.number(top) == 1:
-        return see.negated(z)
-    return z if _same_exponential(top, power, see) else None
+def _negated(z: Node, see: Sight) -> Node:
+    """`-z`, without a double negative."""
+    return z.inputs[0] if see.operands(z, "negative") else -z
 
 
 def _scores(p: Node, see: Sight) -> tuple[Node, tuple[int, ...]] | None:
     """`z` and the axes, if `p` is `exp(z) / sum(exp(z), axes)`."""
     pair = see.operands(p, "divide")
     op = see.op(pair[1], ReduceSumOp) if pair else None
-    if op is None or op.over_batch or not _same_exponential(pair[0], pair[1].inputs[0], see):
+    if op is None or op.over_batch:
         return None
+    above, below = see.operands(pair[0], "exp"), see.operands(pair[1].inputs[0], "exp")
     lines_up = op.keepdims or op.axes == tuple(range(len(op.axes)))
-    return (pair[0].inputs[0], op.axes) if lines_up else None
-
-
-def _same_exponential(a: Node, b: Node, see: Sight) -> bool:
-    first, second = see.operands(a, "exp"), see.operands(b, "exp")
-    return bool(first and second) and first[0] is second[0]
+    return (above[0], op.axes) if lines_up and above and below and above[0] is below[0] else None

@@ -9,7 +9,7 @@ from graphc.ir import Node, Op, Output, building, dependents, label, outputs_of,
 from graphc.ops import BroadcastTo
 from graphc.ops.scan import ScanOp, stand_in
 from graphc.ops.views import broadcast_to, transpose
-from graphc.transforms.loops import Loop
+from graphc.transforms.loops import Loop, Results
 
 
 def vectorize(outputs: Sequence[Node], mapping: Mapping[Node, Node], size: int) -> list[Node]:
@@ -28,15 +28,12 @@ def vectorize(outputs: Sequence[Node], mapping: Mapping[Node, Node], size: int) 
 class _Mapper:
     def __init__(self, mapping: Mapping[Node, Node]) -> None:
         self.stacked = dict(mapping)
-        self.parts: dict[Node, Sequence[Node]] = {}
         self.seen = set(mapping)
 
     def visit(self, roots: Sequence[Node]) -> None:
         for node in topological(roots, self.seen):
             self.seen.add(node)
-            if isinstance(node.op, Output) and node.inputs[0] in self.parts:
-                self.stacked[node] = self.parts[node.inputs[0]][node.op.index]
-            elif any(x in self.stacked for x in node.inputs):
+            if any(x in self.stacked for x in node.inputs):
                 with building(node.provenance):
                     self._map(node)
 
@@ -44,16 +41,17 @@ class _Mapper:
         inputs = [self.stacked.get(x, x) for x in node.inputs]
         mapped = [x in self.stacked for x in node.inputs]
         if isinstance(node.op, Output):
-            self.stacked[node] = node.op(*inputs)
+            (x,) = inputs
+            self.stacked[node] = (
+                x.inputs[node.op.index] if isinstance(x.op, Results) else node.op(x)
+            )
         elif isinstance(node.op, ScanOp):
-            self.parts[node] = _mapped_loop(node.op, node, inputs, mapped)
+            self.stacked[node] = Results()(*_mapped_loop(node.op, node, inputs, mapped))
         elif type(node.op).vectorize is not Op.vectorize:
             self.stacked[node] = node.op.vectorize(node, inputs, mapped)
         elif (simpler := node.op.decompose(*node.inputs)) is not None:
             self.visit([simpler])
-            if simpler in self.parts:
-                self.parts[node] = self.parts[simpler]
-            elif simpler in self.stacked:
+            if simpler in self.stacked:
                 self.stacked[node] = self.stacked[simpler]
         else:
             raise GraphError(f"{label(node)} cannot be vectorised", node.source)

@@ -5,8 +5,8 @@ import pytest
 
 from graphc import graph as g
 from graphc.ops.primitives import Contract, ScatterOp
-from graphc.transforms.forms import Readers
 from graphc.transforms.lower import lower
+from graphc.transforms.lower.rounds import Readers
 from graphc.transforms.optimize import optimize
 from graphc.transforms.optimize.algebra import ALGEBRA, FINISHING
 from tests.transforms.lowered import (
@@ -67,8 +67,6 @@ CASES = [
     ("like_terms", padded(a, 1, 23) + padded(c, 21, 3), "Concatenate Pad"),
     ("like_terms", a @ w + b - c @ w, "subtract Contract add"),
     ("like_terms", rows + rows_gradient(table, label), "Concatenate Scatter"),
-    ("repeated_reduction", g.BatchMax(g.ReduceMax(cube, 1)), "Reduce"),
-    ("repeated_reduction", g.ReduceProd(g.ReduceProd(cube, 0, keepdims=True), 2), "Reduce Reshape"),
     ("sum_of_negated", g.ReduceSum(-cube, 1), "Reduce negative"),
     ("transposed_contraction", (cube @ shared(5, 6)).T, "Contract"),
     ("transposed_contraction", g.Transpose(stack, (2, 0, 3, 1)), "Reshape Concatenate"),

@@ -10,11 +10,10 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import Any
 
 import numpy as np
 
-from graphc.ir import Constant, Node
+from graphc.ir import Constant, Leaf, Node
 from graphc.ops.elementwise import apply, cast
 from graphc.ops.primitives import (
     BatchBroadcastOp,
@@ -33,13 +32,7 @@ from graphc.ops.primitives import (
     View,
 )
 from graphc.ops.reshape import reshape
-from graphc.transforms.forms import (
-    expanded,
-    filled,
-    function,
-    unexpanded,
-    uniform,
-)
+from graphc.transforms.forms import expanded, filled, function, unexpanded, uniform, unpacked
 from graphc.transforms.lower.view_cleanups import VIEW_CLEANUPS
 from graphc.transforms.rewriting import Rewrites
 
@@ -69,27 +62,22 @@ def empty_operand(node: Node) -> Node | None:
     return filled(op.value if isinstance(op, PadOp) else 0, node.type)
 
 
-@on(Elementwise)
+@on(Elementwise, reading=[BroadcastOp, BatchBroadcastOp])
 def elementwise_before_broadcast(node: Node) -> Node | None:
     """Work on repeated values is done once."""
-    operands = [unexpanded(x) for x in node.inputs]
-    if all(new is old for new, old in zip(operands, node.inputs)):
-        return None
-    return expanded(node.op(*operands), node.type)
+    return expanded(node.op(*map(unexpanded, node.inputs)), node.type)
 
 
-@on(*_WITHIN_EXAMPLES)
+@on(*_WITHIN_EXAMPLES, reading=[BatchBroadcastOp])
 def work_before_batch_broadcast(node: Node) -> Node | None:
     """Work that is the same for every example is done once."""
     operands = [x.inputs[0] if isinstance(x.op, BatchBroadcastOp) else x for x in node.inputs]
-    if all(new is old for new, old in zip(operands, node.inputs)):
-        return None
     if not node.batched and not any(x.batched for x in operands):
         return None
     return expanded(node.op(*operands), node.type)
 
 
-@on("multiply", "divide")
+@on("multiply", "divide", reading=[Leaf])
 def neutral_one(node: Node) -> Node | None:
     """`x * 1` and `x / 1` are `x`."""
     a, b = node.inputs
@@ -98,7 +86,7 @@ def neutral_one(node: Node) -> Node | None:
     return b if function(node) == "multiply" and uniform(a) == 1 else None
 
 
-@on("add", "subtract")
+@on("add", "subtract", reading=[Leaf])
 def neutral_zero(node: Node) -> Node | None:
     """Only one of the two zeros is neutral, since `-0.0 + 0.0` is `0.0`."""
     a, b = node.inputs
@@ -120,7 +108,7 @@ def double_negation(node: Node) -> Node | None:
     return x.inputs[0] if x.op == node.op else None
 
 
-@on("add", "subtract")
+@on("add", "subtract", reading=["negative"])
 def negated_term(node: Node) -> Node | None:
     """`a + -b` is `a - b`, and `a - -b` is `a + b`."""
     a, b = node.inputs
@@ -130,7 +118,7 @@ def negated_term(node: Node) -> Node | None:
     return apply("subtract", b, a.inputs[0]) if adds and function(a) == "negative" else None
 
 
-@on("multiply", "divide")
+@on("multiply", "divide", reading=["negative"])
 def negated_factor(node: Node) -> Node | None:
     """Signs move out of products, to where they cancel or become a subtraction."""
     a, b = node.inputs
@@ -141,7 +129,7 @@ def negated_factor(node: Node) -> Node | None:
     return None
 
 
-@on("multiply")
+@on("multiply", reading=[Leaf])
 def minus_one(node: Node) -> Node | None:
     """`x * -1` is `-x`."""
     for x, factor in (node.inputs, node.inputs[::-1]):
@@ -157,13 +145,7 @@ def square(node: Node) -> Node | None:
     return apply("square", a) if a is b and a.dtype.kind != "b" else None
 
 
-@on("power")
-def zeroth_power(node: Node) -> Node | None:
-    """`x ** 0` is 1, even for a NaN."""
-    return filled(1, node.type) if uniform(node.inputs[1]) == 0 else None
-
-
-@on("divide")
+@on("divide", reading=[Leaf])
 def division_by_power_of_two(node: Node) -> Node | None:
     """Its reciprocal is exact, and a product is quicker."""
     x, divisor = node.inputs
@@ -186,15 +168,6 @@ def known_choice(node: Node) -> Node | None:
     return None if value is None else expanded(a if value else b, node.type)
 
 
-@on("bitwise_and", "bitwise_or")
-def known_mask(node: Node) -> Node | None:
-    """`m & True`, `m | False`, `m & m` and `m | m` are `m`."""
-    for x, other in (node.inputs, node.inputs[::-1]):
-        if x is other or uniform(other) is (function(node) == "bitwise_and"):
-            return x
-    return None
-
-
 @on("cast")
 def needless_cast(node: Node) -> Node | None:
     """A cast to the same dtype, or from one that only widened a float or a bool."""
@@ -208,12 +181,11 @@ def needless_cast(node: Node) -> Node | None:
     return None
 
 
-@on(CheckIndex)
+@on(CheckIndex, reading=[CheckIndex])
 def repeated_check(node: Node) -> Node | None:
     """Indices that have been checked are in range."""
-    op: Any = node.op
-    (x,) = node.inputs
-    return x if isinstance(x.op, CheckIndex) and x.op.size <= op.size else None
+    op, x, inner = unpacked(node)
+    return x if inner.size <= op.size else None
 
 
 @on(Reduce)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from graphc.ir import (
     Computation,
@@ -10,7 +10,9 @@ from graphc.ir import (
     DType,
     Leaf,
     Node,
+    Output,
     Provenance,
+    Type,
     building,
     converge,
     owner_of,
@@ -27,11 +29,10 @@ from graphc.ops.primitives import (
 )
 from graphc.ops.scan import stand_in
 from graphc.transforms.forms import may_raise, uniform
-from graphc.transforms.loops import Loop
+from graphc.transforms.loops import Loop, Results
 from graphc.transforms.lower.cleanups import CLEANUPS
 from graphc.transforms.lower.folding import compacted, folded
 from graphc.transforms.lower.identity import constant_key, node_key, same_bits
-from graphc.transforms.lower.scan_cleanups import tidy_loops
 from graphc.transforms.rewriting import Rewrites
 from graphc.transforms.stabilize import stabilize
 
@@ -39,24 +40,23 @@ _OPERANDS_READ: dict[type, int] = {BatchSizeOp: 0, BatchIndexOp: 0, BatchBroadca
 """Any further input only ties the node to its batch."""
 
 
-def lower(computation: Computation) -> Computation:
-    """The same values from primitives alone, with explicit casts and no weak types.
+def normalize(
+    computation: Computation, replacements: Mapping[Node, Node] | None = None
+) -> Computation:
+    """A lowered computation that has been edited, in normal form again. Bodies are left alone.
 
-    Equal nodes are merged and constants folded. Only the stabilisers change a value. Of a Scan
-    that does not combine examples, only results in the Scan's own batch are read.
+    Each of the `replacements` has its node's type, and may read nodes that are replaced too.
     """
-    return tidy_loops(Lowering().computation(_stabilized(computation)), normalize)
-
-
-def normalize(computation: Computation, rewrites: Rewrites = CLEANUPS) -> Computation:
-    """A lowered computation that has been edited, in normal form again. Bodies are left alone."""
-    return Lowering(rewrites, enters_loops=False).computation(computation)
+    lowering = Lowering(enters_loops=False)
+    lowering.replacements = replacements or {}
+    return lowering.computation(computation)
 
 
 class Lowering:
     """Maps nodes to their lowered form, from the leaves up, making each value once."""
 
     def __init__(self, rewrites: Rewrites = CLEANUPS, enters_loops: bool = True) -> None:
+        self.replacements: Mapping[Node, Node] = {}
         self._rewrites = rewrites
         self._enters_loops = enters_loops
         self._done: dict[Node, Node] = {}
@@ -76,10 +76,12 @@ class Lowering:
     def _step(self, node: Node) -> Node:
         """A node of the same value that is lowered, or nearer to it."""
         op = node.op
-        if isinstance(node, Constant):
-            return self._constant(node)
-        if isinstance(op, Leaf):
-            return self._accept(node)
+        if node in self.replacements:
+            return self.replacements[node]
+        if isinstance(op, (Leaf, Results)):
+            return self._constant(node) if isinstance(node, Constant) else self._accept(node)
+        if isinstance(op, Output) and isinstance((x := self._done[node.inputs[0]]).op, Results):
+            return x.inputs[op.index]
         source, origin, _ = node.provenance
         with building(Provenance(source, origin, owner_of(node))):
             # Promotion depends on weak types, so these see the inputs as they were.
@@ -88,14 +90,13 @@ class Lowering:
                 return decomposed
             inputs = [self._done[x] for x in node.inputs[: _OPERANDS_READ.get(type(op))]]
             if isinstance(op, Elementwise) and op.function != "cast":
-                inputs = list(map(self._cast, inputs, op.operand_dtypes(*node.inputs)))
+                operands = zip(inputs, op.operand_dtypes(*node.inputs))
+                inputs = [x if x.type.dtype == to else self._cast(x, to) for x, to in operands]
             elif isinstance(op, ScanOp) and self._enters_loops:
                 return self._loop(Loop.of(node, inputs), node.name)
             return self._primitive(node, inputs)
 
     def _cast(self, x: Node, dtype: DType) -> Node:
-        if x.type.dtype == dtype:
-            return x
         key = "cast", id(x), dtype
         if key not in self._known:
             (self._known[key],) = self([cast(x, dtype)])
@@ -106,7 +107,7 @@ class Lowering:
         if key in self._known:
             return self._known[key]
         if node.weak or list(map(id, inputs)) != list(map(id, node.inputs)):
-            node = Node(node.op, tuple(inputs), node.type._replace(weak=False), node.name)
+            node = Node(node.op, tuple(inputs), _strong(node.type), node.name)
         simpler = folded(node)
         if simpler is None:
             simpler = self._rewrites.first(node)
@@ -132,12 +133,12 @@ class Lowering:
     def _loop(self, loop: Loop, name: str | None) -> Node:
         """A Scan with a lowered body. Numbers that it captures move inside, and the Seed out."""
         numbers = {x: value for x, value in loop.captures.items() if uniform(value) is not None}
-        inputs = {x: stand_in(x.type._replace(weak=False), x.name) for x in loop.operands}
+        inputs = {x: stand_in(_strong(x.type), x.name) for x in loop.operands}
         inner = Lowering(self._rewrites)
         for old, new in inputs.items():
             inner._done[old] = inner([numbers.get(old, new)])[0]
         seed = inner._known[node_key(Seed(), ())] = inner._accept(stand_in(Seed()().type, "seed"))
-        loop.set_body(inner.computation(_stabilized(loop.body)))
+        loop.set_body(inner.computation(loop.body.with_roots(stabilize(loop.body.roots))))
         loop.rename(inputs)
         if seed in set(loop.body.nodes()):
             loop.captures[seed] = self([Seed()()])[0]
@@ -149,5 +150,5 @@ class Lowering:
         return node
 
 
-def _stabilized(computation: Computation) -> Computation:
-    return computation.with_roots(stabilize(computation.roots))
+def _strong(kind: Type) -> Type:
+    return kind._replace(weak=False) if kind.weak else kind

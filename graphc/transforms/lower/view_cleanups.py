@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from typing import Any
 
 from graphc.ir import Node, memo_of
 from graphc.ops.axes import replaced, with_rank
@@ -19,7 +18,7 @@ from graphc.ops.primitives import (
 )
 from graphc.ops.reshape import reshape
 from graphc.ops.views import transpose
-from graphc.transforms.forms import expanded, filled, regrouping
+from graphc.transforms.forms import expanded, regrouping, unpacked
 from graphc.transforms.rewriting import Rewrites
 
 VIEW_CLEANUPS = Rewrites()
@@ -46,19 +45,18 @@ def repeated_view(node: Node) -> Node | None:
 @on(TransposeOp)
 def needless_transpose(node: Node) -> Node | None:
     """Two transposes are one, and one that moves only axes of size 1 is a reshape."""
-    op: Any = node.op
-    (x,) = node.inputs
-    if isinstance(x.op, TransposeOp):
-        return transpose(x.inputs[0], (x.op.axes[axis] for axis in op.axes))
+    op, x, inner = unpacked(node)
+    if isinstance(inner, TransposeOp):
+        return transpose(x.inputs[0], (inner.axes[axis] for axis in op.axes))
     moved = [axis for axis in op.axes if x.shape[axis] != 1]
     return reshape(x, node.shape) if moved == sorted(moved) else None
 
 
-@on(View, ReshapeOp)
+@on(View, ReshapeOp, reading=[BroadcastOp])
 def view_before_broadcast(node: Node) -> Node | None:
     """A view of a broadcast is a broadcast of a smaller view."""
     op, (x,) = node.op, node.inputs
-    if not isinstance(x.op, BroadcastOp) or isinstance(op, PadOp | BroadcastOp):
+    if isinstance(op, PadOp | BroadcastOp):
         return None
     if x.inputs[0].size == 1:
         return expanded(reshape(x.inputs[0], ()), node.type)
@@ -84,60 +82,25 @@ def view_before_broadcast(node: Node) -> Node | None:
 @on(SliceOp)
 def slice_of_slice(node: Node) -> Node | None:
     """Two slices are one."""
-    outer: Any = node.op
-    (x,) = node.inputs
-    if not isinstance(x.op, SliceOp):
+    outer, x, inner = unpacked(node)
+    if not isinstance(inner, SliceOp):
         return None
-    starts = tuple(a + step * b for a, step, b in zip(x.op.starts, x.op.steps, outer.starts))
-    steps = tuple(a * b for a, b in zip(x.op.steps, outer.steps))
+    starts = tuple(a + step * b for a, step, b in zip(inner.starts, inner.steps, outer.starts))
+    steps = tuple(a * b for a, b in zip(inner.steps, outer.steps))
     return SliceOp(starts, steps, node.shape)(x.inputs[0])
 
 
-@on(SliceOp)
-def slice_of_pad(node: Node) -> Node | None:
-    """A slice that reads no padding, or only padding."""
-    op: Any = node.op
-    (x,) = node.inputs
-    if not isinstance(x.op, PadOp):
-        return None
-    starts = tuple(start - before for start, (before, _) in zip(op.starts, x.op.widths))
-    spans = [
-        (*_span(*axis), size) for *axis, size in zip(starts, op.steps, op.shape, x.inputs[0].shape)
-    ]
-    if any(last < 0 or first >= size for first, last, size in spans):
-        return filled(x.op.value, node.type)
-    if all(first >= 0 and last < size for first, last, size in spans):
-        return SliceOp(starts, op.steps, op.shape)(x.inputs[0])
-    return None
-
-
-@on(SliceOp)
+@on(SliceOp, reading=[ConcatenateOp])
 def slice_of_concatenation(node: Node) -> Node | None:
     """A slice that reads one of the pieces."""
-    op: Any = node.op
-    (x,) = node.inputs
-    if not isinstance(x.op, ConcatenateOp):
-        return None
-    axis, edges = x.op.axis, _edges(x, x.op.axis)
-    first, last = _span(op.starts[axis], op.steps[axis], op.shape[axis])
+    op, x, join = unpacked(node)
+    axis, edges = join.axis, _edges(x, join.axis)
+    first, last = sorted(op.starts[axis] + op.steps[axis] * i for i in (0, op.shape[axis] - 1))
     index = bisect.bisect_right(edges, first) - 1
     if not node.size or last >= edges[index + 1]:
         return None
     starts = replaced(op.starts, axis, op.starts[axis] - edges[index])
     return expanded(SliceOp(starts, op.steps, op.shape)(x.inputs[index]), node.type)
-
-
-@on(PadOp)
-def pad_of_pad(node: Node) -> Node | None:
-    """Two paddings with the same value are one."""
-    op: Any = node.op
-    (x,) = node.inputs
-    if not isinstance(x.op, PadOp) or repr(float(x.op.value)) != repr(float(op.value)):
-        return None
-    if node.dtype.kind != "f" and x.op.value != op.value:
-        return None
-    widths = tuple((a + c, b + d) for (a, b), (c, d) in zip(x.op.widths, op.widths))
-    return PadOp(widths, op.value)(x.inputs[0])
 
 
 @on(ConcatenateOp)
@@ -147,12 +110,6 @@ def needless_pieces(node: Node) -> Node | None:
     if len(pieces) == 1:
         return expanded(pieces[0], node.type)
     return expanded(node.op(*pieces), node.type) if len(pieces) < len(node.inputs) else None
-
-
-def _span(start: int, step: int, size: int) -> tuple[int, int]:
-    """The lowest and the highest position that a slice reads."""
-    end = start + step * (size - 1)
-    return min(start, end), max(start, end)
 
 
 def _edges(joined: Node, axis: int) -> list[int]:

@@ -1,5 +1,5 @@
 """Algebra on a lowered computation, for the back ends that generate code."""
 
-from graphc.transforms.optimize.rounds import optimize
+from graphc.transforms.optimize.stages import optimize
 
 __all__ = ["optimize"]

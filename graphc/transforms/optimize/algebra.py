@@ -21,15 +21,8 @@ from graphc.ops.primitives import (
 )
 from graphc.ops.reshape import reshape
 from graphc.ops.views import broadcast_to, select, transpose
-from graphc.transforms.forms import (
-    Readers,
-    expanded,
-    filled,
-    function,
-    is_sum,
-    regrouping,
-    relabels,
-)
+from graphc.transforms.forms import expanded, filled, function, is_sum, relabels, unpacked
+from graphc.transforms.lower.rounds import Readers
 from graphc.transforms.optimize.sums import SUMS
 from graphc.transforms.rewriting import Rewrites
 
@@ -42,49 +35,23 @@ FINISHING = Rewrites()
 _SMALL_TABLE = 4096
 
 
-@ALGEBRA.on(Reduce)
-def repeated_reduction(node: Node, readers: Readers) -> Node | None:
-    """Two reductions of a kind are one."""
-    outer: Any = node.op
-    (x,) = node.inputs
-    inner = x.inputs[0] if isinstance(x.op, ReshapeOp) and readers.once(x) else x
-    op = inner.op
-    if not isinstance(op, Reduce) or op.kind != outer.kind or not readers.once(inner):
-        return None
-    (source,) = inner.inputs
-    kept = [axis for axis in range(source.ndim) if axis not in op.axes]
-    axes = set(op.axes)
-    for old, new in regrouping(inner.shape, x.shape):
-        if set(new) <= set(outer.axes):
-            axes.update(kept[axis] for axis in old)
-        elif set(new) & set(outer.axes):
-            return None
-    merged = Reduce(op.kind, tuple(sorted(axes)), op.over_batch or outer.over_batch)
-    return reshape(merged(source), node.shape)
-
-
-@ALGEBRA.on(Reduce)
+@ALGEBRA.on(Reduce, reading=["negative"])
 def sum_of_negated(node: Node, readers: Readers) -> Node | None:
     """The result is negated, and not every element."""
     (x,) = node.inputs
-    if is_sum(node) and function(x) == "negative" and readers.once(x):
-        return apply("negative", node.op(*x.inputs))
-    return None
+    return apply("negative", node.op(*x.inputs)) if is_sum(node) and readers.once(x) else None
 
 
-@ALGEBRA.on(TransposeOp)
+@ALGEBRA.on(TransposeOp, reading=[Contract, ConcatenateOp, ReshapeOp])
 def transposed_contraction(node: Node, readers: Readers) -> Node | None:
     """A contraction writes its result in any order, and so do several that are joined."""
-    op: Any = node.op
-    (x,) = node.inputs
-    if not isinstance(x.op, ConcatenateOp) or not readers.once(x):
+    op, x, join = unpacked(node)
+    if not isinstance(join, ConcatenateOp) or not readers.once(x):
         return _in_order(x, op.axes, readers)
-    pieces = [
-        y for y in (_in_order(piece, op.axes, readers) for piece in x.inputs) if y is not None
-    ]
-    return (
-        ConcatenateOp(op.axes.index(x.op.axis))(*pieces) if len(pieces) == len(x.inputs) else None
-    )
+    pieces: list[Any] = [_in_order(piece, op.axes, readers) for piece in x.inputs]
+    if any(piece is None for piece in pieces):
+        return None
+    return ConcatenateOp(op.axes.index(join.axis))(*pieces)
 
 
 def _in_order(x: Node, axes: Sequence[int], readers: Readers) -> Node | None:
@@ -99,22 +66,21 @@ def _in_order(x: Node, axes: Sequence[int], readers: Readers) -> Node | None:
     return reshape(result, (x.shape[axis] for axis in axes))
 
 
-@ALGEBRA.on(SliceOp)
+@ALGEBRA.on(SliceOp, reading=[Contract])
 def sliced_contraction(node: Node, readers: Readers) -> Node | None:
     """Only the part of a contraction that is read is computed."""
-    op: Any = node.op
-    (x,) = node.inputs
-    if not isinstance(x.op, Contract) or not readers.once(x) or node.size == x.size:
+    op, x, product = unpacked(node)
+    if not readers.once(x) or node.size == x.size:
         return None
-    taken = dict(zip(x.op.output, op.ranges))
+    taken = dict(zip(product.output, op.ranges))
     operands = (
         select(operand, {axis: taken[label] for axis, label in enumerate(labels) if label in taken})
-        for operand, labels in zip(x.inputs, x.op.operands)
+        for operand, labels in zip(x.inputs, product.operands)
     )
     return x.op(*operands)
 
 
-@ALGEBRA.on("multiply", "divide", "negative")
+@ALGEBRA.on("multiply", "divide", "negative", reading=[ScatterOp])
 def scaled_scatter(node: Node, readers: Readers) -> Node | None:
     """A factor goes into the rows of a table's gradient, and not over the whole table."""
     for position, x in enumerate(node.inputs[: 1 if function(node) == "divide" else 2]):
@@ -127,21 +93,21 @@ def scaled_scatter(node: Node, readers: Readers) -> Node | None:
     return None
 
 
-@ALGEBRA.on(Reduce)
+@ALGEBRA.on(Reduce, reading=[ScatterOp])
 def summed_scatter(node: Node, readers: Readers) -> Node | None:
     """A sum of tables, such as one for each step of a loop, is one table with all their rows."""
-    op: Any = node.op
-    (x,) = node.inputs
-    if not isinstance(x.op, ScatterOp) or not is_sum(node):
+    op, x, scatter = unpacked(node)
+    if not is_sum(node):
         return None
     indices, values = x.inputs
-    if x.op.axis in op.axes:  # Then it does not matter where the values went.
+    over_batch = scatter.over_batch or op.over_batch
+    if scatter.axis in op.axes:  # Then it does not matter where the values went.
         values = expanded(values, values.type._replace(batch=joint_batch(indices, values)))
-        return Reduce("sum", op.axes, x.op.over_batch or op.over_batch)(values)
-    joined = sorted((*op.axes, x.op.axis))
+        return Reduce("sum", op.axes, over_batch)(values)
+    joined = sorted((*op.axes, scatter.axis))
     before, after = (
         [axis for axis in axes if axis not in joined]
-        for axes in (range(x.op.axis), range(x.op.axis, x.ndim))
+        for axes in (range(scatter.axis), range(scatter.axis, x.ndim))
     )
 
     def rows(y: Node) -> Node:
@@ -150,24 +116,19 @@ def summed_scatter(node: Node, readers: Readers) -> Node | None:
         groups = [*([axis] for axis in before), joined, *([axis] for axis in after)]
         return reshape(y, (math.prod(sizes[axis] for axis in group) for group in groups))
 
-    scatter = ScatterOp(len(before), x.op.size, x.op.over_batch or op.over_batch)
-    return scatter(rows(indices), rows(values))
+    return ScatterOp(len(before), scatter.size, over_batch)(rows(indices), rows(values))
 
 
-@ALGEBRA.on(Reduce)
+@ALGEBRA.on(Reduce, reading=[ReshapeOp])
 def sum_before_reshape(node: Node, readers: Readers) -> Node | None:
     """Lets a sum over leading axes reach a scatter."""
-    op: Any = node.op
-    (x,) = node.inputs
-    if not isinstance(x.op, ReshapeOp) or not isinstance(x.inputs[0].op, ScatterOp):
-        return None
-    leading = len(op.axes)
-    if op.axes != tuple(range(leading)) or x.shape[:leading] != x.inputs[0].shape[:leading]:
-        return None
-    return reshape(op(*x.inputs), node.shape)
+    op, x, _ = unpacked(node)
+    (table,), leading = x.inputs, len(op.axes)
+    reaches = op.axes == tuple(range(leading)) and x.shape[:leading] == table.shape[:leading]
+    return reshape(op(table), node.shape) if reaches and isinstance(table.op, ScatterOp) else None
 
 
-@FINISHING.on("subtract")
+@FINISHING.on("subtract", reading=[ScatterOp])
 def subtracted_scatter(node: Node, readers: Readers) -> Node | None:
     """`table + scatter` can run in place, and touch only the rows that change."""
     table, x = node.inputs

@@ -17,7 +17,8 @@ from graphc.ops.primitives import (
     ReshapeOp,
     TransposeOp,
 )
-from graphc.transforms.forms import Readers, function, is_sum, relabels
+from graphc.transforms.forms import function, is_sum, relabels
+from graphc.transforms.lower.rounds import Readers
 from graphc.transforms.optimize.ordering import NOMINAL_BATCH, Order, node_cost, weight
 from graphc.transforms.optimize.sums import total
 from graphc.transforms.optimize.terms import Term

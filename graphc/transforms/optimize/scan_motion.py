@@ -6,17 +6,7 @@ Cheap work stays inside, where it fuses and needs no memory.
 
 from __future__ import annotations
 
-from graphc.ir import (
-    Computation,
-    Constant,
-    Node,
-    Output,
-    building,
-    dependents,
-    rebuild,
-    redirected,
-    topological,
-)
+from graphc.ir import Constant, Node, dependents, rebuild, topological
 from graphc.ir.dtypes import FLOAT32, FLOAT64
 from graphc.ops.primitives import (
     BatchBroadcastOp,
@@ -30,12 +20,15 @@ from graphc.ops.primitives import (
     TransposeOp,
     View,
 )
-from graphc.transforms.forms import Readers, expanded, function, is_sum, may_raise, uniform
-from graphc.transforms.loops import Loop
-from graphc.transforms.lower import normalize
+from graphc.transforms.forms import expanded, function, is_sum, may_raise, uniform
+from graphc.transforms.loops import Loop, Results
+from graphc.transforms.lower.rounds import Graph, Readers
 from graphc.transforms.optimize.ordering import weight
 from graphc.transforms.optimize.sums import Addend, addends, total
+from graphc.transforms.rewriting import Rewrites
 from graphc.transforms.vectorize import vectorize
+
+MOTION = Rewrites()
 
 # A value may be kept for every step if that takes few elements, over a nominal batch, or not many
 # times as many as the loop reads and writes anyway.
@@ -43,28 +36,11 @@ _FEW_ELEMENTS = 1 << 24
 _TIMES_STREAMED = 8
 
 
-def move_out_of_loops(computation: Computation) -> Computation:
-    """The computation with less work in each Scan, innermost first."""
-    order = computation.nodes()
-    results: dict[Node, list[Node]] = {}
-    replacements: dict[Node, Node] = {}
-    for node in order:
-        if isinstance(node.op, ScanOp):
-            with building(node.provenance):
-                replacements[node], results[node] = _lightened(node)
-        elif isinstance(node.op, Output) and node.inputs[0] in results:
-            replacements[node] = results[node.inputs[0]][node.op.index]
-    if not results:
-        return computation
-    # Index checks may have moved to the loops' inputs, and `normalize` keeps those that it sees.
-    roots = redirected([*computation.roots, *results], replacements)
-    return normalize(computation.with_roots(roots))
-
-
-def _lightened(node: Node) -> tuple[Node, list[Node]]:
-    """A Scan with less in its body, and what replaces each result of the old one."""
+@MOTION.on(ScanOp)
+def lighter_loop(node: Node, readers: Readers) -> Node:
+    """A Scan with less in its body, innermost first."""
     loop = Loop.of(node)
-    loop.set_body(move_out_of_loops(loop.body))
+    loop.set_body(Graph(loop.body).rewritten(MOTION).computation)
     loop.checks = [x for x in loop.body.nodes() if may_raise(x)]
     loop.close(stays=_is_free)
     streams = [x for x, stacked in loop.sequences.items() if not isinstance(stacked.op, Iota)]
@@ -95,7 +71,7 @@ def _hoist(loop: Loop, budget: int) -> None:
     loop.substitute(dict(zip(heavy, map(loop.add_sequence, _for_all_steps(loop, heavy, {})))))
 
 
-def _sink(loop: Loop, budget: int, name: str | None) -> tuple[Node, list[Node]]:
+def _sink(loop: Loop, budget: int, name: str | None) -> Node:
     """Computes behind the loop the contractions and scatters that feed no carry.
 
     That includes those that a carry only adds up: the gradient of a weight becomes one contraction
@@ -121,16 +97,14 @@ def _sink(loop: Loop, budget: int, name: str | None) -> tuple[Node, list[Node]]:
     border = (x for x in dict.fromkeys(ys + increments + read) if x not in sunk)
     loop.ys = [x for x in border if x in varying and x not in loop.sequences]
     scan = loop.build(name)
-    results = [Output(index)(scan) for index in range(len(scan.type.parts))]
-    lasts = dict(zip(loop.carries, results))
-    stacked = dict(zip(loop.ys, results[len(lasts) :]))
+    lasts, stacked = loop.results(scan)
     behind = dict(zip(ys + increments, _for_all_steps(loop, ys + increments, stacked)))
     for x, parts in sums.items():
         terms = [Addend(Reduce("sum", (0,))(behind[y]), negated).signed() for y, negated in parts]
         if uniform(carries[x]) != 0:
             terms.append(carries[x])
         lasts[x] = expanded(total(terms), x.type)
-    return scan, [lasts[x] for x in carries] + [behind[y] for y in ys]
+    return Results()(*(lasts[x] for x in carries), *(behind[y] for y in ys), scan)
 
 
 def _increments(loop: Loop, carry: Node, readers: Readers) -> list[Addend]:

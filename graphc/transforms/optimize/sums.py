@@ -12,10 +12,13 @@ from graphc.ops.axes import replaced
 from graphc.ops.elementwise import apply
 from graphc.ops.primitives import ConcatenateOp, Contract, PadOp, ScatterOp, WindowOp
 from graphc.ops.views import broadcast_to, pad
-from graphc.transforms.forms import Readers, function
+from graphc.transforms.forms import function
+from graphc.transforms.lower.rounds import Readers
 from graphc.transforms.rewriting import Rewrites
 
 SUMS = Rewrites()
+
+_LINEAR = (PadOp, Contract, ScatterOp)
 
 
 class Addend(NamedTuple):
@@ -53,15 +56,15 @@ def total(parts: list[Node]) -> Node:
     return functools.reduce(functools.partial(apply, "add"), parts)
 
 
-@SUMS.on("add", "subtract")
+@SUMS.on("add", "subtract", reading=[*_LINEAR, "add", "subtract", "negative"])
 def like_terms(node: Node, readers: Readers) -> Node | None:
     """Addends that end in the same linear operation share it."""
     if node.dtype.kind != "f" or _is_partial_sum(node, readers):
         return None
     parts = addends(node, readers)
-    if sum(isinstance(x.op, PadOp | Contract | ScatterOp) for x, _ in parts) < 2:
+    if sum(isinstance(x.op, _LINEAR) for x, _ in parts) < 2:
         return None
-    for rule in (_equal_pads, _adjacent_pads, _common_operands, _scatters):
+    for rule in (_common_operation, _adjacent_pads, _scatters):
         fewer = rule(parts, readers)
         if len(fewer) < len(parts):
             return total([part.signed() for part in fewer])
@@ -102,16 +105,26 @@ def _padded_axis(node: Node) -> int | None:
     return axes[0] if len(axes) == 1 else None
 
 
-def _equal_pads(parts: list[Addend], readers: Readers) -> list[Addend]:
-    """`pad(a) + pad(b)` is `pad(a + b)`."""
+def _common_operation(parts: list[Addend], readers: Readers) -> list[Addend]:
+    """`pad(a) + pad(b)` is `pad(a + b)`, and `a @ w + b @ w` is `(a + b) @ w`."""
 
-    def key(node: Node) -> Hashable:
-        return (node.op, node.shape) if isinstance(node.op, PadOp) and node.op.value == 0 else None
+    def key(own: int, node: Node) -> Hashable:
+        if isinstance(node.op, PadOp) and node.op.value == 0 and not own:
+            return node.op, node.shape
+        if not isinstance(node.op, Contract) or len(node.inputs) != 2 or not readers.once(node):
+            return None
+        if isinstance(node.inputs[own].op, WindowOp):  # A sum of windows would be built.
+            return None
+        return node.op, id(node.inputs[1 - own]), node.inputs[own].type
 
-    def merge(group: list[Addend]) -> list[Addend]:
-        return [Addend(group[0].node.op(total([_operand(part) for part in group])))]
+    def merge(own: int, group: list[Addend]) -> list[Addend]:
+        inputs = list(group[0].node.inputs)
+        inputs[own] = total([_operand(part, own) for part in group])
+        return [Addend(group[0].node.op(*inputs))]
 
-    return _grouped(parts, key, merge)
+    for own in 0, 1:
+        parts = _grouped(parts, functools.partial(key, own), functools.partial(merge, own))
+    return parts
 
 
 def _adjacent_pads(parts: list[Addend], readers: Readers) -> list[Addend]:
@@ -145,26 +158,6 @@ def _adjacent_pads(parts: list[Addend], readers: Readers) -> list[Addend]:
         ]
 
     return _grouped(parts, key, merge)
-
-
-def _common_operands(parts: list[Addend], readers: Readers) -> list[Addend]:
-    """`a @ w + b @ w` is `(a + b) @ w`, where a sum of operands costs less than a product."""
-    for own, shared in (0, 1), (1, 0):
-
-        def key(node: Node, own: int = own, shared: int = shared) -> Hashable:
-            if not isinstance(node.op, Contract) or len(node.inputs) != 2 or not readers.once(node):
-                return None
-            if isinstance(node.inputs[own].op, WindowOp):  # A sum of windows would be built.
-                return None
-            return node.op, id(node.inputs[shared]), node.inputs[own].type
-
-        def merge(group: list[Addend], own: int = own) -> list[Addend]:
-            inputs = list(group[0].node.inputs)
-            inputs[own] = total([_operand(part, own) for part in group])
-            return [Addend(group[0].node.op(*inputs))]
-
-        parts = _grouped(parts, key, merge)
-    return parts
 
 
 def _scatters(parts: list[Addend], readers: Readers) -> list[Addend]:
