@@ -20,8 +20,8 @@ _R = TypeVar("_R", bound=Rewrite)
 
 class _Row(NamedTuple):
     keys: Sequence[Key]
-    reading: Sequence[Key]
     rewrite: Rewrite
+    reading: Sequence[Key]
 
 
 class Rewrites:
@@ -41,7 +41,7 @@ class Rewrites:
         """Files a rewrite under some ops. With `reading`, an input has to be one of those."""
 
         def file(rewrite: _R) -> _R:
-            self._rows.append(_Row(keys, reading, rewrite))
+            self._rows.append(_Row(keys, rewrite, reading))
             self._filed.clear()
             return rewrite
 
@@ -52,7 +52,7 @@ class Rewrites:
         ours, theirs = ({k for op, name in x for k in (*op.__mro__, name)} for x in (own, read))
         return [
             rewrite
-            for keys, reading, rewrite in self._rows
+            for keys, rewrite, reading in self._rows
             if not ours.isdisjoint(keys) and not (reading and theirs.isdisjoint(reading))
         ]
 

@@ -185,6 +185,10 @@ def test_a_sum_over_no_examples_stays_zero():
     assert not any(x.any() for x in values(optimized(*gradients, n=0), n=0))
 
 
+def test_a_histogram_is_not_built_for_each_example():
+    assert largest_per_example(optimized(g.BatchSum(g.ScatterAdd(np.zeros(50), label, s)))) == 1
+
+
 def test_an_update_of_a_table_adds_only_its_rows():
     loss = g.BatchMean(g.Sin(g.Gather(table, tokens)).sum() + g.Gather(table, label).sum())
     result = optimized(table - 0.1 * g.Grad(loss, table))

@@ -88,17 +88,15 @@ def neutral_one(node: Node) -> Node | None:
 
 @on("add", "subtract", reading=[Leaf])
 def neutral_zero(node: Node) -> Node | None:
-    """Only one of the two zeros is neutral, since `-0.0 + 0.0` is `0.0`."""
+    """Only one of the two zeros is neutral, since `-0.0 + 0.0` is `0.0`. No scatter gives -0.0."""
     a, b = node.inputs
     adds = function(node) == "add"
-
-    def is_neutral(x: Node) -> bool:
-        value = uniform(x)
-        return value == 0 and (x.dtype.kind != "f" or (math.copysign(1, value) < 0) == adds)
-
-    if is_neutral(b):
-        return a
-    return b if adds and is_neutral(a) else None
+    for x, zero in ((a, b), (b, a)) if adds else ((a, b),):
+        if (value := uniform(zero)) == 0:
+            signless = x.dtype.kind != "f" or isinstance(x.op, ScatterOp)
+            if signless or (math.copysign(1, value) < 0) == adds:
+                return x
+    return None
 
 
 @on("negative", "invert")
