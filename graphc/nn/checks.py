@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from numbers import Integral
+from numbers import Integral, Real
 from types import EllipsisType
 
 import numpy as np
 
 from graphc import graph
-from graphc.errors import DTypeError, ShapeError
+from graphc.errors import DTypeError, GraphError, ShapeError
 from graphc.ir import Node, NodeLike, as_node, label
 
 
@@ -24,6 +24,13 @@ def check_switches(who: object, **switches: bool) -> None:
     for name, switch in switches.items():
         if not isinstance(switch, bool | np.bool_):
             raise DTypeError(f"{who} needs True or False for {name}, not {switch!r:.60}")
+
+
+def check_positive(who: object, **numbers: float | Node) -> None:
+    """Refuses a number that is not above 0. A node is taken as it comes."""
+    for name, number in numbers.items():
+        if not isinstance(number, Node) and not (isinstance(number, Real) and float(number) > 0):
+            raise GraphError(f"{who} needs a {name} above 0, not {number!r:.60}")
 
 
 def shaped(who: object, x: NodeLike, *pattern: int | str | EllipsisType) -> Node:
@@ -43,6 +50,12 @@ def shaped(who: object, x: NodeLike, *pattern: int | str | EllipsisType) -> Node
     words = ", ".join("..." if part is ... else str(part) for part in pattern)
     comma = "," if len(pattern) == 1 else ""
     raise ShapeError(f"{who} needs the example shape ({words}{comma}), but got {label(node)}")
+
+
+def real(x: NodeLike) -> Node:
+    """`x` as a node of floats. Unsigned pixels would wrap around when negated or squared."""
+    node = as_node(x)
+    return node if node.dtype.kind == "f" else node.astype(np.float64)
 
 
 def integers(who: object, x: NodeLike) -> Node:

@@ -7,16 +7,18 @@ import math
 from collections.abc import Iterable
 from typing import Literal
 
+import numpy as np
+
 from graphc import graph
 from graphc.errors import GraphError, ShapeError
-from graphc.ir import Node, NodeLike, as_node, label
-from graphc.nn.checks import check_sizes, check_switches, shaped
+from graphc.ir import Node, NodeLike, label
+from graphc.nn.checks import check_sizes, check_switches, real, shaped
 
 
 def gelu(x: NodeLike, approximate: bool = False) -> Node:
     """`x` times the normal distribution function of `x`, or GPT-2's tanh form if `approximate`."""
     check_switches("gelu", approximate=approximate)
-    x = as_node(x)
+    x = real(x)
     if approximate:
         return 0.5 * x * (1 + graph.Tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
     return 0.5 * x * graph.Erfc(x * -math.sqrt(0.5))
@@ -24,7 +26,8 @@ def gelu(x: NodeLike, approximate: bool = False) -> Node:
 
 def crelu(x: NodeLike, axis: int = -1) -> Node:
     """The positive and the negative part of `x`, joined along `axis` (Shang et al. 2016)."""
-    return graph.Concatenate([graph.ReLU(x), graph.ReLU(graph.Negative(x))], axis)
+    x = real(x)
+    return graph.Concatenate([graph.ReLU(x), graph.ReLU(-x)], axis)
 
 
 def hard_tanh(x: NodeLike) -> Node:
@@ -50,12 +53,12 @@ def local_response_norm(
 ) -> Node:
     """`x / (k + alpha * m) ** beta`, where `m` is the mean square of `size` nearby channels."""
     check_sizes("local_response_norm", size=size)
-    x = shaped("local_response_norm", x, ..., "channels")
+    x = real(shaped("local_response_norm", x, ..., "channels"))
     widths = [(0, 0)] * (x.ndim - 1) + [(size // 2, (size - 1) // 2)]
-    squares = graph.Pad(graph.Square(x), widths)
+    squares = graph.Pad(graph.Square(x.astype(np.promote_types(x.dtype, np.float32))), widths)
     shifted = (squares[..., shift : shift + x.shape[-1]] for shift in range(size))
     total = functools.reduce(graph.Sum, shifted)
-    return x / (k + alpha / size * total) ** beta
+    return (x / (k + alpha / size * total) ** beta).astype(x.dtype)
 
 
 def spatial_pyramid_pooling(
@@ -96,13 +99,9 @@ def depth_to_space(x: NodeLike, block: int, order: Literal["DCR", "CRD"] = "DCR"
             f"depth_to_space needs a multiple of {block * block} channels, but got {label(image)}"
         )
     if order == "DCR":
-        tiles = graph.Transpose(
-            image.reshape((height, width, block, block, depth)), (0, 2, 1, 3, 4)
-        )
+        tiles = image.reshape(height, width, block, block, depth).transpose(0, 2, 1, 3, 4)
     else:
-        tiles = graph.Transpose(
-            image.reshape((height, width, depth, block, block)), (0, 3, 1, 4, 2)
-        )
+        tiles = image.reshape(height, width, depth, block, block).transpose(0, 3, 1, 4, 2)
     return tiles.reshape((height * block, width * block, depth))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphc import graph
 from graphc.ir import Node, NodeLike
-from graphc.nn.checks import as_mask, check_sizes, shaped
+from graphc.nn.checks import as_mask, check_sizes, real, shaped
 from graphc.nn.layer import Layer
 from graphc.nn.linear import Dense
 from graphc.nn.recurrent import LSTM
@@ -47,7 +47,7 @@ class GGNNUpdate(Layer):
     def __call__(self, h: NodeLike, adjacency: NodeLike) -> Node:
         """The next states. `adjacency[t, v, w]` weighs the edge of type `t` from `w` to `v`."""
         edge_types, size, _ = self.incoming.shape
-        h = shaped(self, h, "nodes", size)
+        h = real(shaped(self, h, "nodes", size))
         edges = shaped(self, adjacency, edge_types, h.shape[0], h.shape[0]).astype(h.dtype)
         along = graph.Einsum("tvw,wi,tij->vj", edges, h, self.incoming)
         against = graph.Einsum("twv,wi,tij->vj", edges, h, self.outgoing)

@@ -9,7 +9,7 @@ import numpy as np
 from graphc import graph
 from graphc.errors import GraphError, ShapeError
 from graphc.ir import Node, NodeLike, as_node, label
-from graphc.nn.checks import in_range, shaped
+from graphc.nn.checks import check_positive, in_range, real, shaped
 
 Reduction: TypeAlias = Literal["sum", "mean"] | None
 """How the elements of one example combine. None keeps them apart, to be masked or weighted."""
@@ -40,7 +40,7 @@ def softmax_cross_entropy(logits: NodeLike, labels: NodeLike, *, reduce: Reducti
 
 def sigmoid_cross_entropy(logits: NodeLike, labels: NodeLike, *, reduce: Reduction = "sum") -> Node:
     """Minus the log chance of labels that are 0 or 1, or chances between them."""
-    logits, labels = _matched("sigmoid_cross_entropy", logits, labels)
+    logits, labels = _matched("sigmoid_cross_entropy", real(logits), labels)
     chances = _chances("the labels of sigmoid_cross_entropy", labels, logits)
     # Neither term cancels the other, so that the smallest losses keep their digits.
     terms = chances * graph.Softplus(-logits) + (1 - chances) * graph.Softplus(logits)
@@ -58,23 +58,21 @@ def absolute_error(prediction: NodeLike, target: NodeLike, *, reduce: Reduction 
 
 
 def huber(
-    prediction: NodeLike, target: NodeLike, delta: float = 1.0, *, reduce: Reduction = "sum"
+    prediction: NodeLike, target: NodeLike, delta: float | Node = 1.0, *, reduce: Reduction = "sum"
 ) -> Node:
     """Half the squared error up to `delta`, and a straight line beyond."""
-    if not delta > 0:
-        raise GraphError(f"huber needs a delta above 0, not {delta}")
+    check_positive("huber", delta=delta)
     error = _error("huber", prediction, target)
     slope = graph.Clip(error, -delta, delta)
     return _reduced(slope * (error - 0.5 * slope), reduce)
 
 
-def contrastive(a: NodeLike, b: NodeLike, same: NodeLike, margin: float = 1.0) -> Node:
+def contrastive(a: NodeLike, b: NodeLike, same: NodeLike, margin: float | Node = 1.0) -> Node:
     """`(same * d**2 + (1 - same) * max(margin - d, 0)**2) / 2` at the distance `d` of `a` from `b`.
 
     From Hadsell et al. 2006. `same` is 1 for a matching pair and 0 for another.
     """
-    if not margin > 0:
-        raise GraphError(f"contrastive needs a margin above 0, not {margin}")
+    check_positive("contrastive", margin=margin)
     error = _error("contrastive", a, b)
     distance = graph.Norm(error)
     same = _chances("the same of contrastive", shaped("contrastive's same", same), distance)
@@ -95,9 +93,8 @@ def _matched(who: str, prediction: NodeLike, target: NodeLike) -> tuple[Node, No
 
 def _error(who: str, prediction: NodeLike, target: NodeLike) -> Node:
     prediction, target = _matched(who, prediction, target)
-    if prediction.dtype.kind != "f" and target.dtype.kind != "f":
-        prediction = prediction.astype(np.float64)  # Unsigned pixels would wrap around.
-    elif target.dtype.kind != "f":
+    if target.dtype.kind != "f":
+        prediction = real(prediction)
         target = target.astype(prediction.dtype)
     return prediction - target
 
@@ -106,7 +103,7 @@ def _chances(who: str, labels: Node, like: Node) -> Node:
     """Binary labels as floats. Whole ones are checked, which catches the habit of -1 and 1."""
     if labels.dtype.kind in "iu":
         labels = in_range(who, labels, 2)
-    return labels.astype(like.dtype if like.dtype.kind == "f" else np.float64)
+    return labels.astype(like.dtype)
 
 
 def _reduced(losses: Node, reduce: Reduction) -> Node:

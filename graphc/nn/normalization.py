@@ -9,7 +9,7 @@ import numpy as np
 
 from graphc import graph
 from graphc.errors import BatchError, GraphError, ShapeError
-from graphc.ir import Node, NodeLike, Shape, Variable, as_shape, label
+from graphc.ir import Node, NodeLike, Shape, Variable, as_shape, default_float, label
 from graphc.nn.checks import check_sizes, check_switches, flag, shaped
 from graphc.nn.layer import Layer
 from graphc.nn.linear import biased
@@ -28,6 +28,7 @@ class _Normalization(Layer):
         self.bias = self._variable("bias", shape, 0) if affine else None
 
     def _standardised(self, x: Node, axes: tuple[int, ...]) -> Node:
+        x = _wide(x)
         centred = x - graph.ReduceMean(x, axes, False, keepdims=True)
         variance = graph.ReduceMean(graph.Square(centred), axes, False, keepdims=True)
         return centred * self._inverse_deviation(variance)
@@ -38,6 +39,12 @@ class _Normalization(Layer):
 
     def _scaled(self, x: Node) -> Node:
         return x if self.weight is None else x * self.weight
+
+    def _shifted(self, y: Node, x: Node) -> Node:
+        """`y` plus the bias, back in float16 if the input `x` and the weights are."""
+        y = biased(y, self.bias)
+        narrow = all(part is None or part.dtype == np.float16 for part in (x, self.weight))
+        return y.astype(np.float16) if narrow else y
 
 
 class LayerNorm(_Normalization):
@@ -56,7 +63,7 @@ class LayerNorm(_Normalization):
     def __call__(self, x: NodeLike) -> Node:
         x = shaped(self, x, ..., *self.shape)
         y = self._standardised(x, tuple(range(-len(self.shape), 0)))
-        return biased(self._scaled(y), self.bias)
+        return self._shifted(self._scaled(y), x)
 
 
 class GroupNorm(_Normalization):
@@ -81,7 +88,7 @@ class GroupNorm(_Normalization):
         x = shaped(self, x, ..., *self.shape)
         grouped = x.reshape((math.prod(x.shape[:-1]), self.groups, x.shape[-1] // self.groups))
         y = self._standardised(grouped, (0, 2)).reshape(x.shape)
-        return biased(self._scaled(y), self.bias)
+        return self._shifted(self._scaled(y), x)
 
 
 class BatchNorm(_Normalization):
@@ -106,8 +113,9 @@ class BatchNorm(_Normalization):
         if not 0 <= momentum <= 1:
             raise GraphError(f"{self} needs a momentum from 0 to 1, not {momentum}")
         self.momentum = float(momentum)
-        self.running_mean = self._variable("running_mean", self.shape, 0, trainable=False)
-        self.running_var = self._variable("running_var", self.shape, 1, trainable=False)
+        with graph.default_dtype(np.promote_types(default_float(), np.float32)):
+            self.running_mean = self._variable("running_mean", self.shape, 0, trainable=False)
+            self.running_var = self._variable("running_var", self.shape, 1, trainable=False)
         self._next: dict[Variable, Node] = {}
 
     def __call__(self, x: NodeLike, *, training: bool | Node = False) -> Node:
@@ -115,11 +123,11 @@ class BatchNorm(_Normalization):
         mean: Node = self.running_mean
         variance: Node = self.running_var
         if training is not False:
-            batch_mean, batch_variance = self._statistics(x)
+            batch_mean, batch_variance = self._statistics(_wide(x))
             self._track(x, batch_mean, batch_variance, training)
             mean = _choose(training, batch_mean, mean)
             variance = _choose(training, batch_variance, variance)
-        return biased((x - mean) * self._scaled(self._inverse_deviation(variance)), self.bias)
+        return self._shifted((x - mean) * self._scaled(self._inverse_deviation(variance)), x)
 
     def _own_updates(self) -> Mapping[Variable, Node]:
         return self._next
@@ -140,6 +148,11 @@ class BatchNorm(_Normalization):
         for state, seen in ((self.running_mean, mean), (self.running_var, unbiased)):
             moved = (1 - self.momentum) * state + self.momentum * seen
             self._next[state] = graph.Cast(graph.Where(counts, moved, state), state.dtype)
+
+
+def _wide(x: Node) -> Node:
+    """In float16, the square of 256 already overflows."""
+    return x.astype(np.float32) if x.dtype == np.float16 else x
 
 
 def _choose(training: bool | Node, if_training: Node, otherwise: Node) -> Node:

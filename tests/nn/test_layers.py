@@ -92,6 +92,18 @@ def test_a_batch_of_one_leaves_the_running_statistics_alone(backend):
     assert layer.running_var.value.tolist() == [1, 1]
 
 
+@pytest.mark.parametrize(
+    "make", [lambda: nn.LayerNorm(2), lambda: nn.GroupNorm(1, 2), lambda: nn.BatchNorm(2)]
+)
+def test_half_precision_is_standardised_without_overflow(make, backend):
+    with graph.default_dtype("float16"):
+        model, x = nn.Sequential(make()), batch(2)
+    y = graph.run(model(x, training=True), {x: [[0, 4000], [4000, 0]]}, updates=model.updates)
+    assert y.dtype == np.float16
+    assert y.tolist() == [[-1, 1], [1, -1]]
+    assert all(np.isfinite(state.value).all() for state in model.variables.values())
+
+
 def test_updates_come_from_training_and_outlast_a_later_evaluation():
     model, x = nn.Sequential(nn.Dense(2, 2), nn.Sequential(nn.BatchNorm(2))), batch(2)
     model(x)

@@ -91,6 +91,25 @@ def test_unsigned_errors_do_not_wrap(backend):
 
 
 @pytest.mark.parametrize(
+    ("dtype", "function", "expected"),
+    [
+        ("uint8", nn.crelu, [200, 0]),
+        ("uint8", lambda x: nn.sigmoid_cross_entropy(x, 1), np.exp(-200)),
+        ("uint8", lambda x: nn.local_response_norm(x, 1, 1, 0.5, 0), [1]),
+        ("float16", lambda x: nn.local_response_norm(2 * x, 1, 1, 0.5, 0), [1]),
+    ],
+)
+def test_narrow_inputs_neither_wrap_nor_overflow(dtype, function, expected, backend):
+    x, feeds = fed(np.array([[200]], dtype))
+    np.testing.assert_allclose(graph.run(function(x), feeds), [expected])
+
+
+def test_the_delta_of_huber_may_be_a_node(backend):
+    delta = graph.Placeholder()
+    assert graph.run(nn.huber(5.0, 0.0, delta), {delta: 2}) == 2 * (5 - 2 / 2)
+
+
+@pytest.mark.parametrize(
     ("mistake", "error", "words"),
     [
         (lambda: nn.squared_error(np.ones((3, 1)), np.ones(3)), graph.ShapeError, "equal shapes"),
