@@ -1,21 +1,26 @@
 """Measures graphc against its own targets. Each figure compares two measurements of one run."""
 
 import argparse
+import contextlib
+import os
+import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import prod
+from time import perf_counter
 from typing import Any, TypeVar
 
 import numpy as np
 
-from benchmarks import growth, harness, large_batches
+from benchmarks import growth, large_batches
 from benchmarks.peak import peak_flops
 from benchmarks.process import ProcessFailed, cores, exit_on_termination, isolated
 from benchmarks.report import table
+from benchmarks.systems import SYSTEMS
 from benchmarks.timing import megabytes, seconds, time_calls
 from benchmarks.workload import Case
 from graphc import graph, optim
@@ -23,6 +28,7 @@ from graphc import graph, optim
 T = TypeVar("T")
 
 TIMEOUT = 300
+TURNS = 8
 LARGE_WORKLOADS = ("logreg", "elementwise", "mlp", "cnn", "pinn", "transformer", "batch_eval")
 # Ten times the job may cost this much more: a little over ten, for caches and noise.
 GROWTH_ALLOWED = 13
@@ -80,9 +86,9 @@ def _contraction_rates(dtype: str, convolve: bool) -> dict[str, tuple[float, flo
 
     rates = {}
     for part, node in {"forward": y, "input gradient": grad_x, "weight gradient": grad_w}.items():
-        # Both are the best of several tries, and next to each other, as the clock rate drifts.
-        fastest = time_calls(graph.compile(node), [feeds]).fastest
-        rates[part] = flops / fastest, peak_flops(dtype)
+        call = partial(_median_call, graph.compile(node), feeds)
+        taken, at_peak = _best_in_turns([call, lambda: flops / peak_flops(dtype)])
+        rates[part] = flops / taken, flops / at_peak
     return rates
 
 
@@ -134,20 +140,59 @@ def _embedding_step_time(rows: int) -> float:
 
 
 def threads() -> Iterator[Finding]:
-    """Two cores against one, on the large workloads."""
+    """Two threads against one, on the large workloads."""
     if len(cores()) < 2:
         raise ProcessFailed("needs two cores")
     for name in LARGE_WORKLOADS:
-        one, two = (_workload_time(name, count) for count in (1, 2))
+        one, two = fresh(_times_by_threads, name)
         measured = f"{one / two:.2f} ({seconds(one)} against {seconds(two)})"
         yield Finding(f"{name}, one thread / two", measured, "at least 1.8", one >= 1.8 * two)
 
 
-def _workload_time(name: str, threads: int) -> float:
-    [row] = harness.run([[Case(name)]], ["graphc"], harness.Settings(threads))
-    if "graphc" not in row.seconds:
-        raise ProcessFailed(row.systems["graphc"].detail)
-    return row.seconds["graphc"]
+def _times_by_threads(name: str) -> list[float]:
+    system, case = SYSTEMS["graphc"]("cpu"), Case(name)
+    data, timers = system.place(case.data()), []
+    for count in (1, 2):
+        os.environ["GRAPHC_THREADS"] = str(count)
+        call = system.build(case, data)
+        timers.append(partial(_median_call, call.function, *call.args))
+    return _best_in_turns(timers)
+
+
+def _median_call(function: Callable[..., Any], *args: Any) -> float:
+    return time_calls(function, args, window=0.15).median
+
+
+def _best_in_turns(timers: Sequence[Callable[[], float]]) -> list[float]:
+    """The least result of each. They take turns, since a shared machine is slow for seconds."""
+    return [min(own) for own in zip(*([timer() for timer in timers] for _ in range(TURNS)))]
+
+
+def interrupt() -> Iterator[Finding]:
+    """How long Ctrl-C waits, in runs of several kinds that would take hours."""
+    worst = fresh(_longest_wait)
+    yield Finding("The longest wait for Ctrl-C", seconds(worst), "under 1 s", worst < 1)
+
+
+def _longest_wait() -> float:
+    x = graph.Placeholder((1_000_000,), batched=True, default=1.0)
+    pairs, square = graph.Sin(x[:, None] - x), graph.Sin(x[:2000, None] - x[:2000])
+    runs = [
+        (graph.BatchMean(graph.RandomNormal((), batched=True)), 10**13),
+        (graph.Scan(lambda c, _: (graph.Cos(c), None), x[0], length=10**12)[0], 1),
+        (graph.Scan(lambda c, _: (graph.Tanh(c @ square), None), square, length=10**4)[0], 1),
+        (pairs.sum(), 1),
+        (pairs.max(-1), 1),
+    ]
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    waits = []
+    for node, n in runs:
+        program, sent = graph.compile(node), perf_counter() + 0.5
+        signal.setitimer(signal.ITIMER_REAL, 0.5)
+        with contextlib.suppress(KeyboardInterrupt):
+            program(n=n)
+        waits.append(perf_counter() - sent)
+    return max(waits)
 
 
 def tenfold(job: Callable[[int], growth.Work]) -> Iterator[Finding]:
@@ -201,6 +246,7 @@ CHECKS: dict[str, Callable[[], Iterator[Finding]]] = {
     "run": run_overhead,
     "embedding": embedding,
     "threads": threads,
+    "interrupt": interrupt,
     "memory": level_memory,
     "memmap": memmap,
     "dask": cluster,
