@@ -47,9 +47,10 @@ def convert(node: Node, value: Any) -> Array:
             node.source,
         )
     if on_device(value):
-        if not np.can_cast(value.dtype, node.dtype):
-            return module_of(value).asarray(convert(node, value.get()))
-        return value.astype(node.dtype, order="C")
+        with value.device:  # It stays where it is: the back end refuses one on another device.
+            if not np.can_cast(value.dtype, node.dtype):
+                return module_of(value).asarray(convert(node, value.get()))
+            return value.astype(node.dtype, order="C")
     if is_sliceable(value) and not hasattr(value, "__array__"):
         value = value[0 : value.shape[0]]
     array = as_array(value, node.dtype, describe(node), node.source, ragged=FeedError)

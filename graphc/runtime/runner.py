@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from graphc import backends
 from graphc.errors import BackendError, FeedError
 from graphc.ir import Array, Node, Variable, label
-from graphc.ir.devices import on_device
+from graphc.ir.devices import explain_if_on_device, on_device
 from graphc.ops.seeding import run_seed
 from graphc.runtime import arrays
 from graphc.runtime.chunks.driver import Driver
@@ -24,6 +25,20 @@ from graphc.runtime.sizes import Sizes, as_count
 # A caller that feeds something new each time must not fill a program with shortcuts.
 _MAX_SHORTCUTS = 16
 _NO_SHORTCUT = (None, None)
+
+
+def _minding_device_memory(run: Callable[..., Any]) -> Callable[..., Any]:
+    """Converted feeds and joined results take a GPU's memory too, outside the back end."""
+
+    @functools.wraps(run)
+    def minding(*arguments: Any) -> Any:
+        try:
+            return run(*arguments)
+        except MemoryError as error:
+            explain_if_on_device(error)
+            raise
+
+    return minding
 
 
 class Runner:
@@ -69,6 +84,7 @@ class Runner:
                     return self._rebuild(outputs)
         return self.run(feeds, Settings(seed))
 
+    @_minding_device_memory
     def run(self, feeds: Feeds | None, settings: Settings) -> Any:
         """Checks everything, and runs."""
         fed = self.request.by_node(feeds)
@@ -89,6 +105,7 @@ class Runner:
             self._shortcuts[tuple(feeds)] = shortcut(prepared, list(fed)), prepared
         return self._result(outputs)
 
+    @_minding_device_memory
     def run_stream(self, chunks: Iterable[Feeds], feeds: Feeds | None, settings: Settings) -> Any:
         """Runs on the chunks, and on `feeds` beside them."""
         stream, fed = Stream(chunks, self.request), self.request.by_node(feeds)

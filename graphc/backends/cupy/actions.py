@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 import numpy as np
 
 from graphc.backends.cupy import device
-from graphc.backends.cupy.blas import Gemm
 from graphc.backends.cupy.code import Code
 from graphc.backends.cupy.layout import Catalogue, Layout
 from graphc.backends.cupy.script import LONG_WORK, Call, Evaluation, View, commands
 from graphc.backends.cupy.stretch import Bases, Stretch
-from graphc.ir import Array, Node
+from graphc.ir import Array
+from graphc.ops.custom import CustomCall
 from graphc.ops.primitives import CheckIndex
 from graphc.schedule.plan import Commit
 
@@ -31,8 +31,7 @@ class Actions:
     def __init__(self, catalogue: Catalogue, layout: Layout, code: Code) -> None:
         cuda = device.library().cuda
         self._catalogue, self._layout, self._stream = catalogue, layout, cuda.get_current_stream()
-        routines = (own.routine for step in layout.passes.values() for own in step)
-        self._handles = code.load(x for x in routines if not isinstance(x, Gemm))
+        self._handles = code.load(layout.routines())
         self._checked = cuda.Event(disable_timing=True)
         self.fault = np.frombuffer(cuda.alloc_pinned_memory(16), np.int64, 2)
         """The tag and the value of a bad index. Kernels write here, in the host's memory."""
@@ -41,7 +40,7 @@ class Actions:
     def __iter__(self) -> Iterator[Action]:
         """In order.
 
-        The host must know of a bad index before it evaluates a node, writes a Variable or returns.
+        The host must know of a bad index before it calls a CustomOp, writes a Variable or returns.
         It waits only for the last kernel that checks one, with the work after that already queued.
         """
         calls: list[Call] = []
@@ -51,13 +50,11 @@ class Actions:
             nonlocal checking, is_unchecked
             if checking:
                 yield Stretch(calls[:checking], self._handles, self._stream)
-                yield functools.partial(_record, self._checked, self._stream)
+                yield lambda _: self._checked.record(self._stream)
             if calls[checking:]:
                 yield Stretch(calls[checking:], self._handles, self._stream)
             if is_due and is_unchecked:
-                yield functools.partial(
-                    _check, self._checked, self.fault, self._catalogue.plan.checks
-                )
+                yield lambda _: self._report()
             calls.clear()
             checking, is_unchecked = 0, is_unchecked and not is_due
 
@@ -70,10 +67,10 @@ class Actions:
                 if (len(calls) >= _LONGEST_STRETCH or queued >= LONG_WORK) and not is_committed:
                     yield from flush(is_due=False)
                     if queued >= LONG_WORK:  # Work that is queued cannot be interrupted.
-                        yield functools.partial(_wait, self._stream)
+                        yield lambda _: self._stream.synchronize()
                         queued = 0
             elif isinstance(command, Evaluation):
-                yield from flush(is_due=True)
+                yield from flush(is_due=isinstance(command.node.op, CustomCall))
                 yield functools.partial(_evaluate, command)
             else:
                 is_committed = True
@@ -92,24 +89,15 @@ class Actions:
     def check(self) -> None:
         """Waits for all that is queued, and raises if an index was out of range."""
         self._checked.record(self._stream)
-        _check(self._checked, self.fault, self._catalogue.plan.checks, ())
+        self._report()
 
-
-def _record(event: Any, stream: Any, bases: Bases) -> None:
-    event.record(stream)
-
-
-def _wait(stream: Any, bases: Bases) -> None:
-    stream.synchronize()
-
-
-def _check(event: Any, fault: Array, checks: Sequence[Node], bases: Bases) -> None:
-    event.synchronize()
-    tag, value = fault.tolist()
-    if tag:
-        node = checks[tag - 1]
-        assert isinstance(node.op, CheckIndex)
-        raise node.op.error(node, value % 2**64 if node.inputs[0].dtype.kind == "u" else value)
+    def _report(self) -> None:
+        self._checked.synchronize()
+        tag, value = self.fault.tolist()
+        if tag:
+            node = self._catalogue.plan.checks[tag - 1]
+            assert isinstance(node.op, CheckIndex)
+            raise node.op.error(node, value % 2**64 if node.inputs[0].dtype.kind == "u" else value)
 
 
 def _evaluate(command: Evaluation, bases: Bases) -> None:

@@ -48,14 +48,14 @@ class Code:
     """The routines of one plan that runs have needed so far."""
 
     def __init__(self) -> None:
-        self.names: dict[Routine, str] = {}
+        self._names: dict[Routine, str] = {}
         self._loaded: dict[int, dict[Routine, Any]] = {}
         self._lock = threading.Lock()
 
     def name(self, routines: Iterable[Routine]) -> dict[Routine, str]:
         """The name of each distinct routine."""
         with self._lock:
-            return {x: self.names.setdefault(x, f"kernel{len(self.names)}") for x in routines}
+            return {x: self._names.setdefault(x, f"kernel{len(self._names)}") for x in routines}
 
     def load(self, routines: Iterable[Routine]) -> dict[Routine, int]:
         """The handle of each routine on the current device, for as long as this object lives."""

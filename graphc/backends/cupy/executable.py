@@ -20,8 +20,9 @@ from graphc.backends.cupy.kernels import translation_unit
 from graphc.backends.cupy.kernels.walk import Walk
 from graphc.backends.cupy.layout import Catalogue, Layout
 from graphc.backends.cupy.stretch import Bases
-from graphc.errors import BackendError, FeedError
+from graphc.errors import FeedError
 from graphc.ir import Array, Batch, Computation, label
+from graphc.ir.devices import explain_if_on_device
 from graphc.schedule import reports
 from graphc.schedule.plan import Loop, Machine, Step
 from graphc.schedule.planner import schedule
@@ -92,8 +93,7 @@ class CupyExecutable(Executable):
         return "\n".join([f"cupy:{summary.partition(':')[2]}", f"{memory}{case}", passes, *steps])
 
     def source(self) -> str:
-        routines = (own.routine for step in self._shown().passes.values() for own in step)
-        return translation_unit(self._code.name(x for x in routines if not isinstance(x, Gemm)))
+        return translation_unit(self._code.name(self._shown().routines()))
 
     def profile(self, inputs: Sequence[Array], sizes: Mapping[Batch, int]) -> str:
         on_device = self._check_devices(inputs)
@@ -156,10 +156,8 @@ class CupyExecutable(Executable):
             result = use(binding, *arguments)
         except cuda.memory.OutOfMemoryError as error:
             self._bindings.clear()
-            raise BackendError(
-                f"GPU {number} is out of memory ({error}). No Variable has changed. "
-                "Pass batch_size= to take the examples a part at a time"
-            ) from None
+            explain_if_on_device(error)
+            raise
         except BaseException:
             if self.plan.checks:  # Kernels may yet write to its record of faults.
                 cuda.get_current_stream().synchronize()

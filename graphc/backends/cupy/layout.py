@@ -6,6 +6,9 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from graphc.backends.cupy.blas import Gemm
+from graphc.backends.cupy.kernels import Routine
+from graphc.backends.cupy.kernels.nest import ceil_divide
 from graphc.backends.cupy.loops import walk_of
 from graphc.backends.cupy.passes import NARROW, Pass, passes, usual
 from graphc.ir import Batch, Constant, Node, Variable
@@ -134,6 +137,11 @@ class Layout:
             elif isinstance(step, Loop | Sweep):
                 self._add_passes(step.steps, step.batch if isinstance(step, Sweep) else batch)
 
+    def routines(self) -> list[Routine]:
+        """The generated code of every pass."""
+        routines = (own.routine for step in self.passes.values() for own in step)
+        return [routine for routine in routines if not isinstance(routine, Gemm)]
+
     def address(self, operand: Operand, registers: Mapping[int, int]) -> Address:
         """Where an operand lies while the registers have these values."""
         buffer, offset, moves = operand
@@ -167,7 +175,7 @@ def _growth(kernel: Kernel) -> int:
 
 def _evenly(size: int, most: int) -> int:
     """The length of the tiles, when they are as few and as equal as can be."""
-    return -(-size // -(-size // most)) if size else 1
+    return ceil_divide(size, ceil_divide(size, most)) if size else 1
 
 
 def _stored(steps: Sequence[Step]) -> Iterator[Buffer]:

@@ -85,6 +85,8 @@ def _unwrapped(value):
 def _wrapped(value):
     """Even a reduction gives an array."""
     if isinstance(value, np.ndarray | np.generic):
+        if value.base is None and value.nbytes > gpu.largest_allocation:
+            alloc(value.nbytes)
         array = object.__new__(ndarray)
         array.host, array.device_id = np.asarray(value), current.device
         array.host.flags.writeable = True  # Not even a broadcast is read-only.
@@ -134,6 +136,10 @@ class ndarray:
     def data(self):
         return types.SimpleNamespace(ptr=self.host.ctypes.data, device_id=self.device_id)
 
+    @property
+    def device(self):
+        return Device(self.device_id)
+
     def get(self):
         gpu.calls["synchronize"] += 1
         return self.host.copy()
@@ -141,28 +147,16 @@ class ndarray:
     def __getitem__(self, key):
         key = key if isinstance(key, tuple) else (key,)
         own = tuple(x.host if isinstance(x, ndarray) else x for x in key)
-        return _wrapped(self.host[own if any(x is ... for x in own) else (*own, ...)])
+        with self.device:  # A view is of the same memory.
+            return _wrapped(self.host[own if any(x is ... for x in own) else (*own, ...)])
 
     def __setitem__(self, key, value):
         self.host[_unwrapped(key)] = _unwrapped(value)
 
 
 _BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"]
-_OTHERS = [
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "eq",
-    "ne",
-    "neg",
-    "abs",
-    "invert",
-    "len",
-    "bool",
-    "int",
-    "float",
-]
+_COMPARISONS = ["lt", "le", "gt", "ge", "eq", "ne"]
+_OTHERS = [*_COMPARISONS, "neg", "abs", "invert", "len", "bool", "int", "float"]
 for _name in [*(x + y for x in ("", "r", "i") for y in _BINARY), *_OTHERS]:
     setattr(ndarray, f"__{_name}__", _on_device(getattr(np.ndarray, f"__{_name}__")))
 

@@ -1,5 +1,6 @@
 """What the host does around the kernels: arrays, Variables, streams and errors."""
 
+import itertools
 import re
 import sys
 import threading
@@ -183,6 +184,27 @@ def test_a_scan_never_waits_for_the_device(emulated, monkeypatch):
     assert float(result) == 2**50 - 1
 
 
+def test_a_scan_that_sorts_and_indexes_waits_only_at_its_end(emulated):
+    i = graph.Placeholder((50,), dtype="int64")
+    last = graph.Scan(lambda x, k: (graph.Sort(-x[(x + k) % 2]), None), np.arange(2), i)[0]
+    graph.run(last, {i: emulated.asarray(np.ones(50, np.int64))})
+    assert emulated.gpu.calls["synchronize"] == 1
+
+
+def test_a_bad_index_is_reported_past_a_sort_and_before_a_custom_op(cupy):
+    class Unreached(graph.CustomOp):
+        def infer(self, x):
+            return [(x.shape, x.dtype)]
+
+        def evaluate(self, xp, x):
+            pytest.fail("It was given values from after a bad index")
+
+    x, i = graph.Placeholder((3,)), graph.Placeholder((2,), dtype="int64")
+    for y in (graph.Sort(x[i]), Unreached()(graph.Sort(x[i]))):
+        with pytest.raises(graph.BoundsError, match="7"):
+            graph.run(y, {x: DATA[0], i: [0, 7]})
+
+
 def test_work_goes_on_the_current_stream(cupy):
     program, v = counter()
     with cupy.cuda.Stream(non_blocking=True) as stream:
@@ -235,11 +257,12 @@ def test_large_weights_do_not_shorten_the_tiles(emulated):
 
 def test_variables_follow_the_current_device_and_feeds_must(emulated):
     program, v = counter()
-    first = emulated.asarray(DATA)
+    first, narrow = emulated.asarray(DATA), emulated.asarray(DATA, "float32")
     program(first, zeros(emulated))
     with emulated.cuda.Device(1):
-        with pytest.raises(graph.FeedError, match=r"x \(3,\) on GPU 0, i .*on GPU 1"):
-            program(first, zeros(emulated))
+        for feed, size in itertools.product([first, narrow, first[::-1]], [None, 3]):
+            with pytest.raises(graph.FeedError, match=r"(?=.*x \(3,\) on GPU 0).*i \(\) on GPU 1"):
+                program(feed, zeros(emulated), batch_size=size)
         program(emulated.asarray(DATA), zeros(emulated))
     assert_array_equal(v.value, 2 * DATA[:, 0].sum())
 
@@ -250,6 +273,30 @@ def test_running_out_of_memory_points_to_batch_size_and_changes_nothing(cupy):
     with pytest.raises(graph.BackendError, match=r"out of memory.*batch_size="):
         graph.run(wide, {x: cupy.asarray(np.ones(1000))}, updates={v: v + 1})
     assert v.value == 1
+
+
+def test_running_out_of_memory_outside_the_kernels_is_the_same_error(emulated):
+    x, v = graph.Placeholder((3,), True), graph.Variable((3,), 1.0)
+    feed, emulated.gpu.largest_allocation = emulated.asarray(np.ones((1000, 3), "float32")), 5000
+    for size in (None, 100):  # The converted feed does not fit, and then the whole result.
+        with pytest.raises(graph.BackendError, match=r"out of memory.*batch_size=.*out="):
+            graph.run(x * 2, {x: feed}, updates={v: graph.BatchSum(x)}, batch_size=size)
+    assert_array_equal(v.value, 1)
+
+
+@pytest.mark.parametrize("library", ["cuBLAS", "NVRTC"])
+def test_a_missing_library_is_named(emulated, by_cublas, library):
+    def missing():
+        raise ImportError("No such file")
+
+    if library == "cuBLAS":
+        emulated.cuda.get_cublas_handle = missing
+    else:
+        emulated.cuda.nvrtc.getVersion = missing
+    x, v = graph.Placeholder((3,), True), graph.Variable(value=DATA.T)
+    with pytest.raises(graph.BackendError, match=rf"needs {library}: install"):
+        graph.run(x @ v, {x: DATA}, updates={v: v + 1})
+    assert_array_equal(v.value, DATA.T)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 """The stand-in refuses what CuPy refuses, and its functions are those of the installed CuPy."""
 
+import importlib.util
 import inspect
 import re
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -27,12 +29,8 @@ def parameters(function):
 
 def test_every_name_exists_in_cupy_and_takes_as_many_arguments(real, emulated):
     compared = 0
-    for group in ("", "runtime", "driver", "nvrtc", "memory", "cublas"):
-        try:
-            ours, theirs = (getattr(x.cuda, group) if group else x.cuda for x in (emulated, real))
-        except ImportError:
-            assert group == "cublas"  # Its module loads only with the library, which is large.
-            continue
+    for group in ("", "runtime", "driver", "nvrtc", "memory"):
+        ours, theirs = (getattr(x.cuda, group) if group else x.cuda for x in (emulated, real))
         for name in vars(ours).keys() - {"cublas"}:
             own, other = getattr(ours, name), getattr(theirs, name)
             if isinstance(own, types.FunctionType) and parameters(other) is not None:
@@ -44,6 +42,19 @@ def test_every_name_exists_in_cupy_and_takes_as_many_arguments(real, emulated):
     assert compared >= 15
     assert parameters(emulated.asarray) == parameters(real.asarray)
     assert emulated.cuda.runtime.memcpyDefault == real.cuda.runtime.memcpyDefault
+
+
+def test_the_products_take_the_arguments_that_cupys_do(real, emulated):
+    """Its module loads only with cuBLAS, which is large, but the signatures are in its file."""
+    binary = Path(importlib.util.find_spec("cupy_backends.cuda.libs.cublas").origin).read_bytes()
+    short = {"strideA": "sa", "strideB": "sb", "strideC": "sc", "batchCount": "count"}
+    for name, own in vars(emulated.cuda.cublas).items():
+        found = re.search(rb"\0%b\((intptr_t [\w ,]*)\)" % name.encode(), binary)
+        if not found:
+            pytest.skip("this build of CuPy does not show them")
+        names = [declared.split()[-1] for declared in found[1].decode().split(",")]
+        assert parameters(own) == [short.get(x, x) for x in names]
+        assert b"size_t alpha" in found[1] and b"size_t beta" in found[1]  # They are addresses.
 
 
 def test_host_and_device_arrays_do_not_mix(cupy):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
@@ -17,21 +16,8 @@ from graphc.schedule.kernel import Store, Term
 PART = "part"
 """One more kind of Term: which part of a divided reduction this block takes."""
 
-LONG = frozenset(
-    [
-        "exp",
-        "expm1",
-        "sigmoid",
-        "tanh",
-        "log",
-        "log1p",
-        "logaddexp",
-        "softplus",
-        "sin",
-        "cos",
-        "erf",
-    ]
-)
+_EXPONENTIALS = {"exp", "expm1", "sigmoid", "tanh", "erf"}
+LONG = _EXPONENTIALS | {"log", "log1p", "logaddexp", "softplus", "sin", "cos"}
 """The functions that take dozens of instructions, inline."""
 
 Lanes: TypeAlias = list[Value]
@@ -157,8 +143,7 @@ class Body:
             fn.line(f"a{store.operand}[{offset}] = {pick(values, lane)};")
 
     def _reduced(self, kind: str, olds: Lanes, news: Lanes) -> Lanes:
-        step = functools.partial(reduce, kind)
-        return [step(pick(olds, lane), pick(news, lane)) for lane in range(self.width)]
+        return [reduce(kind, pick(olds, lane), pick(news, lane)) for lane in range(self.width)]
 
 
 def length(terms: Iterable[Term]) -> int:
