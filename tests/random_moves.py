@@ -235,6 +235,7 @@ def lookup(draw):
             lambda: g.TakeAlongAxis(x, draw.indices((*before, 2, *after), size), axis),
             lambda: g.ScatterAdd(x, indices, draw.node(shape=before + indices.shape + after), axis),
             lambda: g.OneHot(indices % size, size, draw.float),
+            lambda: g.CheckedIndex(indices % size, size),
         ]
     )()
 
