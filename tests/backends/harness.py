@@ -35,7 +35,7 @@ def link(module, name="main", symbols=None):
 
 def map_module(body, dtypes, lanes, chosen):
     """A module that applies `body` (Values to a dict of Values) along arrays, and its dtypes."""
-    module = Module(chosen)
+    module, dtypes = Module(chosen), list(map(np.dtype, dtypes))
     with module.function("main", [POINTER, POINTER, INT64]) as fn:
         sources, sinks, count = fn.params
         with fn.loop(0, count, lanes) as i:

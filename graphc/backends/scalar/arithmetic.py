@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from graphc.backends.scalar.floats import scale, split
 from graphc.backends.scalar.protocol import Value
@@ -22,19 +23,19 @@ def sign(x: Value) -> Value:
 
 
 def maximum(a: Value, b: Value) -> Value:
-    """NaN if either operand is."""
-    if _is_ordered(b):
-        return a.fn.maximum(b, a)
-    larger = a.fn.maximum(a, b)
-    return larger if _is_ordered(a) else a.fn.select(a != a, a, larger)
+    return _keeping_nan(a.fn.maximum, a, b)
 
 
 def minimum(a: Value, b: Value) -> Value:
-    """NaN if either operand is."""
+    return _keeping_nan(a.fn.minimum, a, b)
+
+
+def _keeping_nan(pick: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:
+    """NaN if either operand is. The instruction passes on only that of its second."""
     if _is_ordered(b):
-        return a.fn.minimum(b, a)
-    smaller = a.fn.minimum(a, b)
-    return smaller if _is_ordered(a) else a.fn.select(a != a, a, smaller)
+        return pick(b, a)
+    picked = pick(a, b)
+    return picked if _is_ordered(a) else a.fn.select(a != a, a, picked)
 
 
 def _is_ordered(x: Value) -> bool:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from graphc.backends.scalar.protocol import Value
 
 
-@dataclass(frozen=True, eq=False)
 class Extended:
     """The unevaluated sum of a float64 and a far smaller one. Both must be finite."""
 
-    head: Value
-    tail: Value
+    def __init__(self, head: Value, tail: Value) -> None:
+        self.head, self.tail = head, tail
 
     @staticmethod
     def of(x: Value) -> Extended:

@@ -7,6 +7,7 @@ terms cancel near the function's zeros: there the error is small beside the term
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from graphc.backends.scalar import coefficients
 from graphc.backends.scalar.exponential import exp_parts
@@ -60,14 +61,22 @@ def loggamma(x: Value) -> Value:
     return fn.select(size == math.inf, x, fn.select(_is_pole(x), math.inf, result))
 
 
+def _stepped_down(
+    x: Value, start: float, combine: Callable[[Value, Value], Value]
+) -> tuple[Value, Value]:
+    """A small `x`, lowered in steps of 1 to at most 3, and the fold of the values on the way."""
+    total = x.like(start)
+    for _ in range(_ASYMPTOTIC - 3):
+        is_above = x > 3
+        x = x.fn.select(is_above, x - 1, x)
+        total = x.fn.select(is_above, combine(total, x), total)
+    return x, total
+
+
 def _small_loggamma(x: Value) -> Value:
     """Steps into [1, 3] by `gamma(x + 1) == x * gamma(x)`."""
     fn = x.fn
-    y, product = x, x.like(1)
-    for _ in range(_ASYMPTOTIC - 3):
-        steps_down = y > 3
-        y = fn.select(steps_down, y - 1, y)
-        product = fn.select(steps_down, product * y, product)
+    y, product = _stepped_down(x, 1, lambda total, y: total * y)
     steps_up = x < 1
     from_one, from_two = fn.select(steps_up, x, y - 1), fn.select(steps_up, x - 1, y - 2)
     factor = Extended.of(polynomial(from_two, coefficients.LOGGAMMA))
@@ -102,11 +111,7 @@ def _digamma(x: Value) -> Value:
 def _small_digamma(x: Value) -> Value:
     """Steps into [1, 3] by `digamma(x + 1) == digamma(x) + 1 / x`."""
     fn = x.fn
-    y, steps = x, x.like(0)
-    for _ in range(_ASYMPTOTIC - 3):
-        steps_down = y > 3
-        y = fn.select(steps_down, y - 1, y)
-        steps = fn.select(steps_down, steps + 1 / y, steps)
+    y, steps = _stepped_down(x, 0, lambda total, y: total + 1 / y)
     steps_up = x < 1
     from_one = fn.select(steps_up, x, y - 1)
     root, root_tail = coefficients.DIGAMMA_ROOT

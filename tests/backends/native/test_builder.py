@@ -8,15 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from graphc.backends.native import jit, target
-from graphc.backends.native.builder import (
-    BOOL,
-    FLOAT32,
-    INT32,
-    INT64,
-    POINTER,
-    Module,
-    Vector,
-)
+from graphc.backends.native.builder import FLOAT32, INT32, INT64, POINTER, UINT8, Module
 from tests.backends.harness import link, map_arrays, runnable
 
 
@@ -123,7 +115,7 @@ def test_a_function_returns_from_inside_a_loop():
 def test_folded_constants_agree_with_the_processor():
     names = "add sub mul floordiv mod and_ or_ xor lt le gt ge eq ne"
     pairs = list(itertools.product([-128, -7, -1, 0, 1, 127], [-3, 1, 2, 100]))
-    for dtype in (np.int8, np.uint8):
+    for dtype in map(np.dtype, ("int8", "uint8")):
         a, b = np.array(pairs).T.astype(dtype)
 
         def body(x, y):
@@ -155,20 +147,22 @@ def test_masked_lanes_touch_no_memory(cpu, lanes):
         for k, dtype in enumerate(dtypes):
             source, out = table.load_pointer(2 * k), table.load_pointer(2 * k + 1)
             rows = [out.offset(row * lanes, dtype) for row in range(4)]
-            rows[0].store(source.load(dtype, lanes, mask, fill=1))
+            rows[0].store(source.load(dtype, lanes, mask))
             rows[1].store(source.load(dtype, lanes), mask)
-            rows[2].store(source.gather(dtype, fn.select(mask, 2 * lane, -(1 << 30)), mask))
-            rows[3].scatter(source.load(dtype, lanes), (lanes - 1 - lane).astype(np.uint8), mask)
+            scattered = source.offset(fn.select(mask, 2 * lane, -(1 << 30)), dtype)
+            rows[2].store(scattered.load(dtype, lanes, mask))
+            backwards = rows[3].offset((lanes - 1 - lane).astype(UINT8), dtype)
+            backwards.store(source.load(dtype, lanes), mask)
     call = link(module)
     for count in (0, lanes // 2, lanes):
         sources = [(np.arange(1, 2 * lanes + 1) % 5).astype(dtype) for dtype in dtypes]
-        outs = [np.zeros((4, lanes), dtype) for dtype in dtypes]
+        outs = [np.ones((4, lanes), dtype) for dtype in dtypes]
         call(np.array([a.ctypes.data for pair in zip(sources, outs) for a in pair]), count)
         mask = np.arange(lanes) < count
         for source, out in zip(sources, outs):
-            kept = source[:lanes] * mask
+            stored = np.where(mask, source[:lanes], 1)
             assert_array_equal(
-                out, [np.where(mask, source[:lanes], 1), kept, source[::2] * mask, kept[::-1]]
+                out, [source[:lanes] * mask, stored, source[::2] * mask, stored[::-1]]
             )
 
 
@@ -179,16 +173,15 @@ def test_any_nonzero_byte_is_true(cpu):
     assert got["other"].view(np.uint8).tolist() == [1] + [0] * 255
 
 
-@pytest.mark.parametrize("lanes", [1, 7, 16])
+@pytest.mark.parametrize("lanes", [2, 7, 16])
 def test_lanes_are_moved_and_combined(lanes):
     def body(x):
         fn = x.fn
         return {
             "sum": x.reduce(operator.add),
             "any": (x == 3).any(),
-            "all": (x > 0).all(),
             "flipped": fn.shuffle(x, -x, range(2 * lanes - 1, lanes - 1, -1)),
-            "replaced": x.insert(0, x.extract(lanes - 1)),
+            "last": x.extract(lanes - 1),
             "rolled": fn.concatenate([x, x, x]).part(1, lanes),
         }
 
@@ -197,9 +190,8 @@ def test_lanes_are_moved_and_combined(lanes):
     want = {
         "sum": rows.sum(1).repeat(lanes),
         "any": (rows == 3).any(1).repeat(lanes),
-        "all": (rows > 0).all(1).repeat(lanes),
         "flipped": -rows[:, ::-1],
-        "replaced": np.hstack([rows[:, -1:], rows[:, 1:]]),
+        "last": rows[:, -1].repeat(lanes),
         "rolled": np.roll(rows, -1, 1),
     }
     for name, expected in want.items():
@@ -213,13 +205,13 @@ def test_calls_reach_functions_symbols_and_pointers():
     module = Module()
     outside = module.declare("triple", [INT64], INT64)
     total = module.variable("total", 8)
-    with module.function(odd_name, [Vector(INT64, 4)], INT64, internal=True) as inner:
+    with module.function(odd_name, [INT64], INT64, internal=True, lanes=4) as inner:
         inner.ret(inner.params[0].reduce(operator.add))
     with module.function("main", [POINTER, INT64], INT64) as fn:
         callback, x = fn.params
         weights = fn.address(module.constant(np.array([1, 2, 3, 4]))).load(INT64, 4)
         scratch = fn.alloca(8)
-        scratch.store(fn.call(outside, fn.call(inner.symbol, weights * x)))
+        scratch.store(fn.call(outside, fn.call(inner.symbol, weights * x).extract(3)))
         with fn.if_(~callback.is_null()):
             scratch.store(fn.call(callback, scratch.load(INT64), returns=INT64))
         fn.address(total).atomic("add", scratch.load(INT64))
@@ -230,8 +222,9 @@ def test_calls_reach_functions_symbols_and_pointers():
 
 
 def test_misuse_is_refused_while_the_code_is_written():
-    with Module().function("main", [INT64, FLOAT32, Vector(BOOL, 4)]) as fn:
-        i, x, mask = fn.params
+    with Module().function("main", [INT64, FLOAT32, POINTER]) as fn:
+        i, x, pointer = fn.params
+        mask = fn.iota(INT64, 4) < i
         with fn.if_(i > 0):
             inner = fn.var(i)
         mistakes = [
@@ -239,7 +232,9 @@ def test_misuse_is_refused_while_the_code_is_written():
             lambda: i + 0.5,
             lambda: x << 1,
             lambda: bool(i > 0),
-            lambda: mask & fn.const(True, BOOL, 8),
+            lambda: mask & (fn.iota(INT64, 8) < i),
+            lambda: fn.var(pointer).set(i),
+            lambda: fn.var(pointer).set(0),
             lambda: fn.if_(mask).__enter__(),
             lambda: fn.else_().__enter__(),
             lambda: fn.ret(i),

@@ -29,7 +29,6 @@ from graphc.backends.native.builder.types import (
     UINT32,
     UINT64,
     Type,
-    Vector,
 )
 from graphc.backends.native.builder.values import Operand, Value
 
@@ -53,5 +52,4 @@ __all__ = [
     "Type",
     "Value",
     "Variable",
-    "Vector",
 ]

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from graphc.backends.native.builder.pointers import Pointer
-from graphc.backends.native.builder.values import Value
+from graphc.backends.native.builder.values import Register, Value
 
 Held = TypeVar("Held", Value, Pointer)
-_Bindings: TypeAlias = "dict[Variable[Any], Value | Pointer]"
+_Bindings: TypeAlias = "dict[Variable[Any], Register]"
 
 
 class Variable(Generic[Held]):
@@ -33,15 +33,10 @@ class Variable(Generic[Held]):
 
     def set(self, value: Held | float) -> None:
         """Replaces the value. A number adapts, and a scalar fills every lane."""
-        old, new = self._current(), value
-        if isinstance(old, Value) and not isinstance(new, Pointer):
-            self._flow.bindings[self] = old.fn.coerce(new, old.dtype).splat(old.lanes)
-        elif isinstance(new, Pointer) and new.type == old.type:
-            self._flow.bindings[self] = new
-        else:
-            raise TypeError(f"A variable of type {old.type} cannot hold {new}")
+        old = self._current()
+        self._flow.bindings[self] = old.fn.coerce(value, old.dtype, old.lanes)
 
-    def _current(self) -> Value | Pointer:
+    def _current(self) -> Register:
         if self not in self._flow.bindings:
             raise TypeError("This variable is used outside the block that made it")
         return self._flow.bindings[self]
@@ -117,57 +112,39 @@ class ControlFlow:
         survivors = {variable: self.bindings[variable] for variable in previous.skipped.bindings}
         self._join(after, _Path(self._block, survivors), previous.taken)
 
-    @contextmanager
-    def while_(self, condition: Callable[[], Value | bool]) -> Iterator[None]:
+    def while_(self, condition: Callable[[], Value | bool]) -> AbstractContextManager[None]:
         """Repeats the block for as long as the code that `condition` emits gives true."""
-        body, after = self._labels("body", "after")
-        outer = list(self.bindings)
-        with self._cycle() as header:
-            self._branch(condition(), body, after)
-            leaving = {variable: self.bindings[variable] for variable in outer}
-            self.used.update(held.ref for held in leaving.values())
-            self._open(body)
-            yield
-            self.do(f"br label %{header}")
-        self._open(after)
-        self.bindings = leaving
+        return self._repeat(condition(), condition)
 
     @contextmanager
-    def _repeat(self, enter: Value, again: Callable[[], Value]) -> Iterator[None]:
+    def _repeat(self, enter: Value | bool, again: Callable[[], Value | bool]) -> Iterator[None]:
         """A loop that tests at its end, and so takes one branch a turn."""
-        start, after = self._labels("start", "after")
+        start, header, after = self._labels("start", "loop", "after")
         skipped = self._here()
-        if not enter.constant:
+        is_certain = enter.constant if isinstance(enter, Value) else enter
+        if not is_certain:
             self._branch(enter, start, after)
             self._open(start)
-        with self._cycle() as header:
-            yield
-            self._branch(again(), header, after)
-        if enter.constant:
-            self._open(after)
-        else:
-            self._join(after, skipped, self._here())
-
-    @contextmanager
-    def _cycle(self) -> Iterator[str]:
-        """Opens the head of a loop; the block that is open at the end jumps back to it."""
-        (header,) = self._labels("loop")
         entry = self._here()
         self.do(f"br label %{header}")
         self._open(header)
-        slot = len(self.lines)
+        slot = len(self.lines)  # For the phis, which are known only at the end.
         self.lines.append("")
         heads = {variable: self._fresh(held) for variable, held in entry.bindings.items()}
         self.bindings = dict(heads)
-        yield header
-        last, self.bindings, phis = self.bindings, dict(entry.bindings), []
+        yield
+        self._branch(again(), header, after)
+        last, self.bindings = self._here(), dict(entry.bindings)
         for variable, head in heads.items():
-            if last[variable] is not head:
-                self.bindings[variable] = last[variable]
+            if last.bindings[variable] is not head:
+                self.bindings[variable] = last.bindings[variable]
             elif head.ref not in self.used:
                 continue
-            phis.append(self._phi(head, variable, entry, _Path(self._block, last)))
-        self.lines[slot] = "".join(phis)
+            self.lines[slot] += self._phi(head, variable, entry, last)
+        if is_certain:
+            self._open(after)
+        else:
+            self._join(after, skipped, self._here())
 
     def _join(self, label: str, first: _Path, second: _Path) -> None:
         """Opens the block where two paths meet. The variables of the first live on."""
@@ -178,7 +155,7 @@ class ControlFlow:
                 merged = self.bindings[variable] = self._fresh(held)
                 self.lines.append(self._phi(merged, variable, first, second))
 
-    def _phi(self, result: Value | Pointer, variable: Variable[Any], *paths: _Path) -> str:
+    def _phi(self, result: Register, variable: Variable[Any], *paths: _Path) -> str:
         sources = [(path.bindings[variable].ref, path.block) for path in paths]
         self.used.update(ref for ref, _ in sources)
         incoming = ", ".join(f"[{ref}, %{block}]" for ref, block in sources)
@@ -194,7 +171,7 @@ class ControlFlow:
         hint = "" if likely is None else f', !prof !{{!"branch_weights", {weights}}}'
         self.do(f"br {test}, label %{yes}, label %{no}{hint}")
 
-    def _fresh(self, like: Value | Pointer) -> Value | Pointer:
+    def _fresh(self, like: Register) -> Register:
         return like.renamed(f"%v{next(self._numbers)}")
 
     def _here(self) -> _Path:

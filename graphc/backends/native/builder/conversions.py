@@ -46,17 +46,13 @@ def convert(x: Value, dtype: DType) -> Value:
     signed = x.dtype.kind == "i"
     if x.dtype.kind == "f":
         if dtype.kind == "f":
-            return _cast("fpext" if grows else "fptrunc", x, dtype)
+            return x.cast("fpext" if grows else "fptrunc", dtype)
         return _to_integer(x, dtype)
     if dtype.kind == "f":
-        return _cast("sitofp" if signed else "uitofp", x, dtype)
+        return x.cast("sitofp" if signed else "uitofp", dtype)
     if grows:
-        return _cast("sext" if signed else "zext", x, dtype)
-    return x.view(dtype) if dtype.itemsize == x.dtype.itemsize else _cast("trunc", x, dtype)
-
-
-def _cast(instruction: str, x: Value, dtype: DType) -> Value:
-    return x.fn.value(f"{instruction} {x} to {spell(dtype, x.lanes)}", dtype, x.lanes)
+        return x.cast("sext" if signed else "zext", dtype)
+    return x.view(dtype) if dtype.itemsize == x.dtype.itemsize else x.cast("trunc", dtype)
 
 
 def _to_integer(x: Value, dtype: DType) -> Value:
@@ -64,7 +60,7 @@ def _to_integer(x: Value, dtype: DType) -> Value:
 
     def truncate(instruction: str, wide: DType) -> Value:
         # Out of range the result is poison, which would spread unless it is frozen.
-        return x.fn.value(f"freeze {_cast(instruction, x, wide)}", wide, x.lanes)
+        return x.fn.value(f"freeze {x.cast(instruction, wide)}", wide, x.lanes)
 
     signed = truncate("fptosi", INT32 if dtype.itemsize < 4 or dtype == INT32 else INT64)
     if dtype == UINT64:

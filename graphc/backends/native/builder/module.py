@@ -2,32 +2,24 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from graphc.backends.native.builder.function import Function
-from graphc.backends.native.builder.types import Type, quote, spell_type
+from graphc.backends.native.builder.types import Type, spell
 from graphc.backends.native.target import Target, host
 
-_LEADING_TYPE = re.compile(r"<[^>]*>|\S+")
 
+class Symbol(NamedTuple):
+    """A global, or a function whose parameters and result each have `lanes`."""
 
-@dataclass(frozen=True)
-class Symbol:
-    """A function with its signature, or a global."""
-
-    name: str
-    params: tuple[Type, ...] = ()
+    ref: str
+    params: Sequence[Type] = ()
     returns: Type | None = None
-
-    @property
-    def ref(self) -> str:
-        return quote(self.name)
+    lanes: int = 1
 
 
 class Module:
@@ -37,58 +29,54 @@ class Module:
         self.target = target or host()
         self.symbols: dict[str, Symbol] = {}
         self._declarations: dict[str, str] = {}
-        self._definitions: dict[str, str] = {}
+        self._definitions: list[str] = []
         self._constants: dict[bytes, Symbol] = {}
 
-    def declare(self, name: str, params: Sequence[Type], returns: Type | None = None) -> Symbol:
+    def declare(
+        self, name: str, params: Sequence[Type], returns: Type | None = None, lanes: int = 1
+    ) -> Symbol:
         """A function that is defined later, in another object, or by `load`'s symbols."""
-        symbol = self.symbols[name] = Symbol(name, tuple(params), returns)
-        types = ", ".join(map(spell_type, params))
-        self._declarations[name] = f"declare {spell_type(returns)} {symbol.ref}({types}) #0\n"
+        symbol = self.symbols[name] = Symbol(_quoted(name), params, returns, lanes)
+        types = ", ".join(spell(dtype, lanes) for dtype in params)
+        self._declarations[name] = f"declare {spell(returns, lanes)} {symbol.ref}({types}) #0\n"
         return symbol
-
-    def declare_intrinsic(self, name: str, returns: str, arguments: Sequence[str]) -> None:
-        """Declares an intrinsic from the text of one call's arguments."""
-        if name not in self._declarations:
-            types = ", ".join(_LEADING_TYPE.findall(argument)[0] for argument in arguments)
-            self._declarations[name] = f"declare {returns} @{name}({types})\n"
 
     @contextmanager
     def function(
-        self, name: str, params: Sequence[Type], returns: Type | None = None, internal: bool = False
+        self,
+        name: str,
+        params: Sequence[Type],
+        returns: Type | None = None,
+        internal: bool = False,
+        lanes: int = 1,
     ) -> Iterator[Function]:
         """Defines a function. Others call it as `fn.call(that.symbol, ...)`."""
-        fn = Function(self, self.declare(name, params, returns))
+        fn = Function(self, self.declare(name, params, returns, lanes))
         yield fn
+        del self._declarations[name]
         linkage = "internal" if internal else "dso_local"
-        signature = f"{spell_type(returns)} {fn.symbol.ref}({', '.join(map(str, fn.params))})"
+        signature = f"{spell(returns, lanes)} {fn.symbol.ref}({', '.join(map(str, fn.params))})"
         body = "".join(fn.allocations + fn.lines)
         end = "ret void" if returns is None else "unreachable"
-        self._define(fn.symbol, f"define {linkage} {signature} #0 {{\nentry:\n{body}  {end}\n}}\n")
+        self._definitions.append(f"define {linkage} {signature} #0 {{\nentry:\n{body}  {end}\n}}\n")
 
     def variable(self, name: str, nbytes: int, internal: bool = True) -> Symbol:
         """Writable memory, zeroed and aligned to 64 bytes; `fn.address` gives its Pointer."""
-        symbol = Symbol(name)
         linkage = "internal" if internal else "dso_local"
-        text = f"{symbol.ref} = {linkage} global [{nbytes} x i8] zeroinitializer, align 64\n"
-        return self._define(symbol, text)
+        return self._global(name, f"{linkage} global [{nbytes} x i8] zeroinitializer")
 
     def constant(self, array: NDArray[Any]) -> Symbol:
         """A read-only copy of an array in C order; `fn.address` gives its Pointer."""
         data = array.tobytes()
         if data not in self._constants:
-            symbol = Symbol(f"constant.{len(self._constants)}")
             escaped = "\\" + data.hex("\\") if data else ""
-            text = f'{symbol.ref} = private constant [{len(data)} x i8] c"{escaped}", align 64\n'
-            self._constants[data] = self._define(symbol, text)
+            text = f'private constant [{len(data)} x i8] c"{escaped}"'
+            self._constants[data] = self._global(f"constant.{len(self._constants)}", text)
         return self._constants[data]
 
-    def _define(self, symbol: Symbol, text: str) -> Symbol:
-        if symbol.name in self._definitions:
-            raise ValueError(f"{symbol.name!r} is defined twice")
-        self._declarations.pop(symbol.name, None)
-        self._definitions[symbol.name] = text
-        self.symbols[symbol.name] = symbol
+    def _global(self, name: str, text: str) -> Symbol:
+        symbol = self.symbols[name] = Symbol(_quoted(name))
+        self._definitions.append(f"{symbol.ref} = {text}, align 64\n")
         return symbol
 
     def __str__(self) -> str:
@@ -98,8 +86,13 @@ class Module:
         return "\n".join(
             [
                 f'target triple = "{self.target.triple}"\n',
-                *self._definitions.values(),
+                *self._definitions,
                 "".join(self._declarations.values()),
                 f"attributes #0 = {{ nounwind {widths} }}\n",
             ]
         )
+
+
+def _quoted(name: str) -> str:
+    """The global symbol of any name."""
+    return '@"' + name.replace("\\", "\\5C").replace('"', "\\22") + '"'

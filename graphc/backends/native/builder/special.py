@@ -10,7 +10,7 @@ import numpy as np
 from graphc.backends.native.builder.types import FLOAT32, FLOAT64, DType, spell
 from graphc.backends.native.builder.values import Value
 
-Direction: TypeAlias = Literal["floor", "ceil", "trunc", "roundeven"]
+Direction: TypeAlias = Literal["floor", "ceil", "roundeven"]
 
 _REGISTER_BYTES = 64
 _SUFFIXES = {FLOAT32: "ps", FLOAT64: "pd"}
@@ -23,8 +23,6 @@ def round_whole(x: Value, direction: Direction) -> Value:
         return fn.intrinsic(direction, x)
     if direction == "ceil":
         return -round_whole(-x, "floor")
-    if direction == "trunc":
-        return fn.copysign(round_whole(abs(x), "floor"), x)
     # From this size on floats have no fraction, so adding it rounds.
     whole = 2.0 ** np.finfo(x.dtype).nmant
     nearest = fn.select(abs(x) < whole, fn.copysign(abs(x) + whole - whole, x), x)
@@ -37,14 +35,10 @@ def lookup(table: Sequence[float], dtype: DType, index: Value) -> Value:
     in_registers = len(table) == 2 * lanes and index.dtype.itemsize == dtype.itemsize
     if not (fn.target.has_masks and in_registers and dtype in _SUFFIXES):
         data = fn.address(fn.module.constant(np.array(table, dtype)))
-        return data.gather(dtype, index & len(table) - 1)
+        return data.offset(index & len(table) - 1, dtype).load(dtype)
     low, high = fn.vector(table[:lanes], dtype), fn.vector(table[lanes:], dtype)
-    name = f"llvm.x86.avx512.vpermi2var.{_SUFFIXES[dtype]}.512"
-
-    def permute(part: Value) -> Value:
-        return low.renamed(fn.call_intrinsic(name, low.type, str(low), str(part), str(high)))
-
-    return _by_register(permute, lanes, index)
+    name = f"x86.avx512.vpermi2var.{_SUFFIXES[dtype]}.512"
+    return _by_register(lambda part: fn.intrinsic(name, low, part, high), lanes, index)
 
 
 class Avx512:
@@ -67,15 +61,11 @@ def _masked(instruction: str, operands: Sequence[Value], *immediates: str) -> Va
     needed = operands[0].lanes * dtype.itemsize
     nbytes = next((size for size in (16, 32) if needed <= size), _REGISTER_BYTES)
     lanes = nbytes // dtype.itemsize
-    name = f"llvm.x86.avx512.mask.{instruction}.{_SUFFIXES[dtype]}.{8 * nbytes}"
+    name = f"x86.avx512.mask.{instruction}.{_SUFFIXES[dtype]}.{8 * nbytes}"
     unmasked = [f"{spell(dtype, lanes)} zeroinitializer", f"i{max(lanes, 8)} -1"]
     rounding = ["i32 4"] if nbytes == _REGISTER_BYTES else []  # The current mode.
-
-    def call(*parts: Value) -> Value:
-        arguments = (*map(str, parts), *immediates, *unmasked, *rounding)
-        return parts[0].renamed(fn.call_intrinsic(name, parts[0].type, *arguments))
-
-    return _by_register(call, lanes, *operands)
+    rest = (*immediates, *unmasked, *rounding)
+    return _by_register(lambda *parts: fn.intrinsic(name, *parts, *rest), lanes, *operands)
 
 
 def _by_register(instruction: Callable[..., Value], lanes: int, *operands: Value) -> Value:
