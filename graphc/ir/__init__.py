@@ -25,7 +25,6 @@ from graphc.ir.traversal import (
     converge,
     dependents,
     rebuild,
-    redirected,
     topological,
     with_inputs,
     with_references,

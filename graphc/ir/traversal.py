@@ -96,22 +96,6 @@ def dependents(order: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
     return found
 
 
-def redirected(roots: Sequence[Node], replacements: dict[Node, Node]) -> list[Node]:
-    """The roots with nodes replaced, in the replacements themselves too."""
-    done: dict[Node, Node] = {}
-    stack = list(roots)
-    while stack:
-        node = stack[-1]
-        sources = [replacements[node]] if node in replacements else node.inputs
-        waiting = [x for x in sources if x not in done]
-        if waiting:
-            stack.extend(waiting)
-        elif stack.pop() not in done:
-            inputs = [done[x] for x in sources]
-            done[node] = inputs[0] if node in replacements else with_inputs(node, inputs)
-    return [done[root] for root in roots]
-
-
 def converge(
     roots: Sequence[Node], step: Callable[[Node], Node], done: dict[Node, Node]
 ) -> list[Node]:

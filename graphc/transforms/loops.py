@@ -153,6 +153,18 @@ class Loop:
         self.captures = {}
         self.substitute({node: self.add_capture(x) for node, x in zip(border, outside)})
 
+    def carries_from(
+        self, sources: Iterable[Node], reach: Callable[[set[Node]], Container[Node]]
+    ) -> set[Node]:
+        """Some inputs, and the carries that they reach in the end. `reach` follows one step."""
+        found = set(sources)
+        while True:
+            reached = reach(found)
+            more = {carry for carry, new in self.nexts.items() if new in reached} - found
+            if not more:
+                return found
+            found |= more
+
     def carries_for(self, roots: Iterable[Node]) -> list[Node]:
         """The carries that `roots` depend on, at this step or by way of an earlier one."""
         seen: set[Node] = set()

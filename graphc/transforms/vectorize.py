@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 
 from graphc.errors import GraphError
@@ -64,21 +65,15 @@ def _mapped_loop(
     loop = Loop.of(node, inputs)
     size = next(x.shape[0] for x, has in zip(inputs, mapped) if has)
     given = {x for x, has in zip(op.body.inputs, mapped) if has}
-    order, sources = op.body.nodes(), set(given)
-    while True:
-        reached = dependents(order, sources)
-        more = {carry for carry, new in loop.nexts.items() if new in reached} - sources
-        if not more:
-            break
-        sources |= more
-
+    reach = functools.partial(dependents, op.body.nodes())
+    sources = loop.carries_from(given, reach)
     for x in sources:
         if x in loop.sequences:
             loop.sequences[x] = _swapped(loop.sequences[x])
         elif x not in given:
             loop.carries[x] = broadcast_to(loop.carries[x], (size, *x.shape))
     wider = {x: stand_in(x.type.with_shape((size, *x.shape)), x.name) for x in sources}
-    reached.update(loop.nexts[carry] for carry in loop.carries if carry in sources)
+    reached = reach(sources) | {loop.nexts[x] for x in loop.carries if x in sources}
     widens = [carry in sources for carry in loop.carries] + [y in reached for y in loop.ys]
     steps = zip(op.body.outputs, vectorize(op.body.outputs, wider, size), widens)
     loop.set_body(op.body.with_roots([wide if has else old for old, wide, has in steps]))

@@ -98,7 +98,16 @@ def solver_loss(x, w):
     return graph.Solve(w @ w.T + np.eye(3), x) @ x
 
 
-@pytest.mark.parametrize("loss", [classifier_loss, convolution_loss, solver_loss])
+def recurrent_loss(x, w):
+    def step(carry, v):
+        h, scale = carry
+        return (graph.Tanh(h @ w[1:] + v * w[0] * scale), graph.Sin(scale)), h * v
+
+    (last, _), ys = graph.Scan(step, (w[0], w[1]), x)
+    return last.sum() + graph.Sin(ys).sum()
+
+
+@pytest.mark.parametrize("loss", [classifier_loss, convolution_loss, solver_loss, recurrent_loss])
 def test_a_skipped_example_adds_nothing_to_the_weights(backend, loss):
     rng = np.random.default_rng(0)
     x, w = Placeholder((3,), batched=True), Variable(value=rng.normal(size=(3, 2)))
@@ -110,6 +119,14 @@ def test_a_skipped_example_adds_nothing_to_the_weights(backend, loss):
     expected = run(Grad(each, w), {x: data[[0, 2, 3]]})
     np.testing.assert_allclose([total, parts.sum(0)], [expected] * 2, 1e-10)
     assert not parts[1].any()
+
+
+def test_a_skipped_example_adds_nothing_to_the_curvature_of_a_loops_weights(backend):
+    x, w = Placeholder((2,), batched=True), Variable((), 3.0)
+    last, _ = graph.Scan(lambda h, v: (h * w * v, None), 1.0, x)
+    slope = Grad(Where(graph.IsNan(last), 0, last), w)
+    # The one example that counts gives 10 * w**2.
+    assert run([slope, Grad(slope, w)], {x: [[2, 5], [NAN, 1]]}) == [60, 20]
 
 
 def test_a_skipped_row_adds_nothing_to_the_weights(backend):

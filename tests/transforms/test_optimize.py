@@ -202,10 +202,12 @@ def recurrent(xs, weights, length=None):
     return g.Scan(step, np.zeros(8), xs, length)
 
 
-def test_a_recurrent_step_keeps_one_product_each_way():
+@pytest.mark.parametrize("skips", [False, True])
+def test_a_recurrent_step_keeps_one_product_each_way(skips):
     weights = [shared(5, 8), shared(8, 8), shared(8), shared(8, 3)]
     last, ys = recurrent(each(6, 5), weights)
-    loss = g.BatchMean(last.sum() + g.Sin(ys).sum())
+    loss = last.sum() + g.Sin(ys).sum()
+    loss = g.BatchMean(g.Where(s > 0, loss, 0) if skips else loss)
     result = optimized(loss, *g.Grad(loss, weights))
     assert [(loop.carries, words(loop.body).count("Contract")) for loop in loops(result)] == [
         (1, 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import singledispatch
+from functools import partial, singledispatch
 from typing import Any
 
 from graphc.errors import BatchError, GraphError
@@ -22,7 +22,14 @@ from graphc.ir import (
 )
 from graphc.ops.scan import stand_in
 from graphc.source import caller
-from graphc.transforms.derivatives.cotangents import Cotangent, as_gradient, fitted, in_batch, total
+from graphc.transforms.derivatives.cotangents import (
+    Cotangent,
+    Mask,
+    as_gradient,
+    fitted,
+    in_batch,
+    total,
+)
 from graphc.transforms.derivatives.independence import crosses_examples
 from graphc.transforms.derivatives.masking import Rule, pull_back, pull_back_several
 from graphc.transforms.stabilize import stable_form
@@ -30,9 +37,17 @@ from graphc.transforms.stabilize import stable_form
 
 @singledispatch
 def derivative_rule(
-    op: Op, grad: Any, node: Node, wanted: Sequence[int], per_example: Batch | None
+    op: Op,
+    grad: Any,
+    node: Node,
+    wanted: Sequence[int],
+    per_example: Batch | None,
+    mask: Mask | None = None,
 ) -> Sequence[Node | None]:
-    """`Op.vjp`. An op whose derivative is itself a transform, such as Scan, registers here."""
+    """`Op.vjp`. An op whose derivative is itself a transform, such as Scan, registers here.
+
+    An op with several results is told the `mask` of whole examples outside which `grad` is zero.
+    """
     return op.vjp(grad, node, wanted)
 
 
@@ -48,17 +63,18 @@ def backpropagate(
     cotangents: Sequence[Node | None],
     inputs: Sequence[Node],
     per_example: Batch | None = None,
+    mask: Mask | None = None,
 ) -> list[Node | None]:
     """For each input, the gradient of the outputs weighted by their cotangents; None for zero.
 
     A gradient has its input's shape and batch. With `per_example`, nothing is summed over that
-    batch and every gradient is in it.
+    batch and every gradient is in it. The cotangents are zero outside the `mask`.
     """
     seeded = [(y, seed) for y, seed in zip(outputs, cotangents, strict=True) if seed is not None]
     sweep = _Sweep(inputs, per_example)
     sweep.enter(y for y, _ in seeded)
     for y, seed in seeded:
-        sweep.send(y, Cotangent(in_batch(as_gradient(seed, y), per_example)))
+        sweep.send(y, Cotangent(in_batch(as_gradient(seed, y), per_example), mask))
     sweep.run()
     return [sweep.gradients.get(x) for x in inputs]
 
@@ -138,7 +154,7 @@ class _Sweep:
         if (substitute := self._substitute(node, origin)) is not None:
             self.send(substitute, cotangent)
             return
-        results = pull_back(node, cotangent, wanted, self._rule(wanted), self.per_example)
+        results = pull_back(node, cotangent, wanted, self._rule(node, wanted), self.per_example)
         self._hand_on(node, wanted, results)
 
     def _visit_several(
@@ -148,10 +164,10 @@ class _Sweep:
             self._parts[substitute] = parts
             return
         totals = [total(parts[i]) if i in parts else None for i in range(len(node.type.parts))]
-        self._hand_on(node, wanted, pull_back_several(node, totals, self._rule(wanted)))
+        self._hand_on(node, wanted, pull_back_several(node, totals, self._rule(node, wanted)))
 
-    def _rule(self, wanted: list[int]) -> Rule:
-        return lambda grad, node: derivative_rule(node.op, grad, node, wanted, self.per_example)
+    def _rule(self, node: Node, wanted: list[int]) -> Rule:
+        return partial(derivative_rule, node.op, wanted=wanted, per_example=self.per_example)
 
     def _hand_on(self, node: Node, wanted: list[int], results: Sequence[Cotangent | None]) -> None:
         for position, result in zip(wanted, results, strict=True):

@@ -17,6 +17,7 @@ from graphc.ir import (
     Placeholder,
     Type,
     as_node,
+    dependents,
     joint_batch,
     rebuild,
     topological,
@@ -28,7 +29,7 @@ from graphc.ops.reductions import Reduction
 from graphc.ops.scan import stand_in
 from graphc.transforms.derivatives.arguments import is_node_list
 from graphc.transforms.derivatives.backward import derivative_rule, examples_combined
-from graphc.transforms.derivatives.cotangents import broadcasts_to, gradient_dtype
+from graphc.transforms.derivatives.cotangents import Mask, broadcasts_to, gradient_dtype
 from graphc.transforms.derivatives.independence import crosses_examples
 
 
@@ -109,6 +110,7 @@ def _users_rule(
     node: Node,
     wanted: Sequence[int],
     per_example: Batch | None,
+    mask: Mask | None = None,
 ) -> Sequence[Node | None]:
     """A user's rule is written for a gradient in the node's own batch, and may reduce over that.
 
@@ -157,11 +159,9 @@ def _checked(returned: Any, arguments: Sequence[Node], y: Node, title: str) -> d
 
 def _close(seed: Node, outputs: Sequence[Node]) -> tuple[Computation, list[Node]]:
     """The part of the graph that depends on `seed`, and the outer nodes that it reads."""
-    inside = {seed: None}
-    for node in topological(outputs):
-        if any(x in inside for x in node.inputs):
-            inside[node] = None
-    read = [*(x for node in inside for x in node.inputs), *outputs]
+    order = topological(outputs)
+    inside = dependents(order, [seed])
+    read = [*(x for node in order if node in inside for x in node.inputs), *outputs]
     stand_ins = {x: stand_in(x.type) for x in read if x not in inside}
     closed = rebuild(outputs, replacements=stand_ins)
     return Computation((seed, *stand_ins.values()), tuple(closed)), list(stand_ins)

@@ -29,8 +29,7 @@ def Jacobian(
 
     There is one for each example if `y` or `x` is batched. A list counts as one flattened vector.
     """
-    ys, xs = as_outputs(y), as_targets(x, "Jacobian")
-    require_in_graph(xs, ys, "Jacobian")
+    ys, xs = _checked(y, x, "Jacobian")
     output = _as_vector(ys, "Jacobian") if is_node_list(y) else ys[0]
     return GradNode(_jacobian(output, xs, isinstance(x, Node)), (*ys, *xs), "Jacobian", name)
 
@@ -42,8 +41,7 @@ def Hessian(
 
     A list `x` counts as one flattened vector.
     """
-    ys, xs = as_outputs(y), as_targets(x, "Hessian")
-    require_in_graph(xs, ys, "Hessian")
+    ys, xs = _checked(y, x, "Hessian")
     slopes = Grad(ys, xs, unconnected="zeros")
     slope = slopes[0] if isinstance(x, Node) else _as_vector(slopes, "Hessian")
     return GradNode(_jacobian(slope, xs, isinstance(x, Node)), (*ys, *xs), "Hessian", name)
@@ -56,8 +54,7 @@ def Jvp(
 
     `x` and `v` may be lists. A list `y` gives a list.
     """
-    ys, xs = as_outputs(y), as_targets(x, "Jvp")
-    require_in_graph(xs, ys, "Jvp")
+    ys, xs = _checked(y, x, "Jvp")
     given = [v] if isinstance(x, Node) else one_each(v, xs, "v")
     if any(direction is None for direction in given):
         raise GraphError("Jvp needs a direction v for each x, but got None")
@@ -77,6 +74,12 @@ def Jvp(
         for output, tangent in zip(ys, tangents)
     ]
     return results if is_node_list(y) else results[0]
+
+
+def _checked(y: Any, x: Any, title: str) -> tuple[list[Node], list[Node]]:
+    ys, xs = as_outputs(y), as_targets(x, title)
+    require_in_graph(xs, ys, title)
+    return ys, xs
 
 
 def _jacobian(y: Node, xs: Sequence[Node], keep_shape: bool) -> Node:

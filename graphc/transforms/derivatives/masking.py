@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from graphc.ir import Batch, Constant, Node, with_inputs
 from graphc.ops.activations import Normalization
@@ -23,7 +23,7 @@ from graphc.ops.views import BroadcastOp, SliceOp, View, broadcast_to, transpose
 from graphc.transforms.derivatives.cotangents import Cotangent, Mask, as_gradient, counted, used
 from graphc.transforms.derivatives.independence import keeps_examples_apart, shared_axes
 
-Rule: TypeAlias = Callable[[Any, Node], Sequence[Node | None]]
+Rule: TypeAlias = Callable[..., Sequence[Node | None]]
 """From a gradient, or a tuple of them, and a node: the gradients of the wanted inputs."""
 
 # Ops by what their rule does with the gradient: hands it on, moves its elements, adds them up, or
@@ -76,11 +76,13 @@ def pull_back_several(
     node: Node, cotangents: Sequence[Cotangent | None], rule: Rule
 ) -> list[Cotangent | None]:
     """The same for several results. Only a mask of whole examples that they share carries over."""
-    around = [[] if c.mask is None else list(c.mask.outward()) for c in cotangents if c is not None]
-    shared = (m for m in around[0] if not m.node.shape and all(m in masks for masks in around))
-    mask = next(shared, None) if keeps_examples_apart(node.op) else None
+    masks = [c.mask for c in cotangents if c is not None]
+    around = [{} if m is None else {x.key: x for x in m.outward()} for m in masks]
+    shared = (m for key, m in around[0].items() if all(key in others for others in around))
+    mask = next((m for m in shared if not m.node.shape), None)
+    mask = mask if mask is not None and keeps_examples_apart(node.op) else None
     grads = tuple(None if c is None else c.settled().value for c in cotangents)
-    return [None if g is None else _masked(g, mask, True) for g in rule(grads, node)]
+    return [None if g is None else _masked(g, mask, True) for g in rule(grads, node, mask=mask)]
 
 
 def _masked(result: Node, mask: Mask | None, pending: bool) -> Cotangent:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from graphc.ir import Batch, Leaf, Node, Output, Type, dependents, outputs_of, topological
 from graphc.ops import BatchSum, StraightThrough
@@ -15,7 +16,7 @@ from graphc.ops.primitives import (
 )
 from graphc.ops.scan import stand_in, within
 from graphc.transforms.derivatives import backward
-from graphc.transforms.derivatives.cotangents import gradient_dtype
+from graphc.transforms.derivatives.cotangents import Mask, gradient_dtype
 from graphc.transforms.derivatives.independence import crosses_examples
 from graphc.transforms.derivatives.masking import is_where
 from graphc.transforms.forms import filled
@@ -36,6 +37,7 @@ def _derivative(
     node: Node,
     wanted: Sequence[int],
     per_example: Batch | None,
+    mask: Mask | None = None,
 ) -> list[Node | None]:
     """Gradients stay per example inside the loop, so that it combines examples only if it did."""
     forward = Loop.of(node)
@@ -43,23 +45,36 @@ def _derivative(
     if per_example is not None or any(map(crosses_examples, within(node))):
         return _reversed(forward, grads, inputs, per_example)
 
+    # The sweep cannot mask what has been summed over the batch, so each step does that itself.
+    if mask is not None and (not mask.node.batched or all(x.batched for x in inputs)):
+        mask = None
     # What each batch's results pass back, and the unbatched ones, adds up only after a BatchSum.
     batches = dict.fromkeys(grad.batch for grad in grads if grad is not None)
     totals: list[Node | None] = [None] * len(inputs)
     for batch in batches:
         own = [grad if grad is not None and grad.batch == batch else None for grad in grads]
-        for position, part in enumerate(_reversed(forward, own, inputs, batch)):
-            if part is not None:
-                part = part if part.batch == inputs[position].batch else BatchSum(part)
-                total = totals[position]
-                totals[position] = part if total is None else total + part
+        for position, part in enumerate(_reversed(forward, own, inputs, batch, mask)):
+            if part is None:
+                continue
+            if part.batch != inputs[position].batch:
+                # The value is masked already. A higher derivative needs the mask once more.
+                part = BatchSum(part if mask is None else StraightThrough(part, mask.select(part)))
+            total = totals[position]
+            totals[position] = part if total is None else total + part
     return totals
 
 
 def _reversed(
-    forward: Loop, grads: Sequence[Node | None], inputs: Sequence[Node], batch: Batch | None
+    forward: Loop,
+    grads: Sequence[Node | None],
+    inputs: Sequence[Node],
+    batch: Batch | None,
+    mask: Mask | None = None,
 ) -> list[Node | None]:
-    """The gradient for each of the body's `inputs`, per example of `batch` if there is one."""
+    """The gradient for each of the body's `inputs`, per example of `batch` if there is one.
+
+    Examples outside the `mask` add exact zeros.
+    """
 
     def gradient_type(x: Node) -> Type:
         return Type(x.shape, gradient_dtype(x.dtype), batch or x.batch)
@@ -68,7 +83,8 @@ def _reversed(
         return filled(0, gradient_type(x))
 
     loop = Loop(forward.length, not forward.reverse)
-    active = _active_carries(forward, inputs)
+    passing = forward.carries_from(inputs, partial(backward.active_nodes, forward.nexts.values()))
+    active = [carry for carry in forward.carries if carry in passing]
     lasts = dict(zip(forward.carries, grads))
     seeds = [
         (y, loop.add_sequence(grad))
@@ -76,6 +92,7 @@ def _reversed(
         if grad is not None
     ]
     others = [x for x in inputs if x not in forward.carries]
+    inside = None if mask is None else Mask(loop.add_capture(mask.node))
 
     # A carry has a gradient if its last value has one, or if a later step passes one back.
     cotangents: dict[Node, Node] = {}
@@ -86,9 +103,8 @@ def _reversed(
             cotangents[carry] = loop.add_carry(zeros(carry) if last is None else last)
             seeds.append((forward.nexts[carry], cotangents[carry]))
         outputs, given = [y for y, _ in seeds], [seed for _, seed in seeds]
-        step = dict(
-            zip(active + others, backward.backpropagate(outputs, given, active + others, batch))
-        )
+        found = backward.backpropagate(outputs, given, active + others, batch, inside)
+        step = dict(zip(active + others, found))
         reached = [carry for carry in active if carry not in cotangents and step[carry] is not None]
         if not reached:
             break
@@ -110,17 +126,6 @@ def _reversed(
     _supply_forward_values(loop, forward)
     results = dict(zip([*sources, *stacked], outputs_of(loop.build())))
     return [results.get(x) for x in inputs]
-
-
-def _active_carries(loop: Loop, inputs: Sequence[Node]) -> list[Node]:
-    """The carries through which a gradient can pass to `inputs`."""
-    active = set(inputs)
-    while True:
-        reached = backward.active_nodes(list(loop.nexts.values()), list(active))
-        more = {x for x, new in loop.nexts.items() if new in reached and x.dtype != bool} - active
-        if not more:
-            return [carry for carry in loop.carries if carry in active]
-        active |= more
 
 
 def _supply_forward_values(loop: Loop, forward: Loop) -> None:

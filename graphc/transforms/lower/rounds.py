@@ -42,12 +42,17 @@ class Graph:
 
     def __init__(self, computation: Computation) -> None:
         self.computation = computation
-        self._order = computation.nodes()
-        self._kinds = set(kinds(self._order))
+        self.order = computation.nodes()
+        self._kinds = set(kinds(self.order))
+
+    @cached_property
+    def _roots(self) -> list[Node]:
+        """An index check has to run, whatever becomes of its readers."""
+        return [*self.computation.roots, *filter(may_raise, self.order)]
 
     @cached_property
     def _readers(self) -> Readers:
-        return Readers(self._order, self.computation.roots)
+        return Readers(self.order, self.computation.roots)
 
     def exhausted(self, rewrites: Rewrites) -> Graph:
         """Rounds of rewrites until none applies."""
@@ -65,11 +70,10 @@ class Graph:
         """
         if not rewrites.candidates(self._kinds, self._kinds):
             return self
-        roots = [*self.computation.roots, *filter(may_raise, self._order)]
-        old, live = set(self._order), set(roots)
+        old, live = set(self.order), set(self._roots)
         self._readers.live = live
         replacements: dict[Node, Node] = {}
-        for node in reversed(self._order):
+        for node in reversed(self.order):
             if node not in live:
                 continue
             better = rewrites.first(node, self._readers)
@@ -79,6 +83,10 @@ class Graph:
                 replacements[node] = better
                 live.add(better)
                 live.update(x for new in topological([better], old) for x in new.inputs)
+        return self.replaced(replacements)
+
+    def replaced(self, replacements: dict[Node, Node]) -> Graph:
+        """The graph with other nodes of the same values, in normal form again."""
         if not replacements:
             return self
-        return Graph(normalize(self.computation.with_roots(roots), replacements))
+        return Graph(normalize(self.computation.with_roots(self._roots), replacements))

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from graphc.ir import Batch, Node, outputs_of
+from graphc.ir import Batch, Node, building
 from graphc.ops.batch import combines_examples
 from graphc.ops.primitives import ScanOp
 from graphc.ops.scan import within
@@ -17,47 +17,34 @@ from graphc.transforms.lower.lowering import normalize
 from graphc.transforms.lower.rounds import Graph, Readers
 from graphc.transforms.rewriting import Rewrites
 
-_MERGING, _PRUNING = Rewrites(), Rewrites()
+_PRUNING = Rewrites()
 
 
 def tidy_loops(graph: Graph) -> Graph:
     """The graph with its Scans merged and pruned, in bodies too."""
-    return graph.rewritten(_MERGING).rewritten(_PRUNING)
+    families: dict[Hashable, list[Node]] = defaultdict(list)
+    for node in graph.order:
+        if isinstance(op := node.op, ScanOp) and op.carries:
+            recurrence = structure(op.body.inputs, op.body.outputs[: op.carries])
+            key = op.sequences, op.length, op.reverse, *map(id, node.inputs), recurrence
+            families[key].append(node)
+    merged = (pair for family in families.values() if family[1:] for pair in _merged(family))
+    return graph.replaced(dict(merged)).rewritten(_PRUNING)
 
 
-@_MERGING.on(ScanOp)
-def sibling_loops(node: Node, readers: Readers) -> Node | None:
-    """A gradient gets what it needs of the forward pass from a sibling with more ys: run one.
-
-    Each sibling becomes the same loop, with the ys of all, and equal nodes merge.
-    """
-    op: Any = node.op
-    near = dict.fromkeys(min(map(readers.of, node.inputs), key=len) if op.carries else ())
-    family = [x for x in near if isinstance(x.op, ScanOp) and _outside(x) == _outside(node)]
-    if len(family) > 1:
-        family = [x for x in family if x is node or _recurrence(x) == _recurrence(node)]
-    if len(family) < 2:
-        return None
-    loop, starts = Loop.of(family[0]), [op.carries]
-    for other in map(Loop.of, family[1:]):
+def _merged(family: Sequence[Node]) -> list[tuple[Node, Node]]:
+    """A gradient gets what it needs of the forward pass from a sibling with more ys: run one."""
+    first = family[0]
+    loop, siblings = Loop.of(first), list(map(Loop.of, family))
+    for other in siblings[1:]:
         other.substitute(dict(zip(other.operands, loop.operands)))
-        starts.append(op.carries + len(loop.ys))
         loop.ys += other.ys
         loop.checks += other.checks
-    scan = loop.build(family[0].name)
-    results, start = outputs_of(scan), dict(zip(family, starts))[node]
-    own = results[: op.carries] + results[start:]
-    return Results()(*own[: len(node.type.parts)], scan)
-
-
-def _outside(node: Node) -> Hashable:
-    op: Any = node.op
-    return op.carries, op.sequences, op.length, op.reverse, *map(id, node.inputs)
-
-
-def _recurrence(node: Node) -> Hashable:
-    op: Any = node.op
-    return structure(op.body.inputs, op.body.outputs[: op.carries])
+    with building(first.provenance):
+        scan = loop.build(first.name)
+        lasts, stacked = loop.results(scan)
+    results = (Results()(*lasts.values(), *map(stacked.__getitem__, x.ys), scan) for x in siblings)
+    return list(zip(family, results))
 
 
 @_PRUNING.on(ScanOp)
