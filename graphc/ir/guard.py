@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
+
+from graphc.ir.devices import on_device
 
 T = TypeVar("T")
 
@@ -21,6 +23,26 @@ Moving a Variable to a device, or back, is such a reading and writing too.
 
 _version: int | None = 1
 """Changes with each update, and is None during one."""
+
+queued: dict[int, tuple[Hashable, Any]] = {}
+"""On each GPU: the stream of the latest update, and a CuPy stream or event that ends with it.
+
+An update is only queued when its run returns, and other streams do not wait for it by themselves.
+"""
+
+
+def wait_on(device: int, stream: Hashable = None) -> None:
+    """Waits for the updates on a GPU, unless they come before new work on `stream` anyway."""
+    writer, end = queued.get(device, (stream, None))
+    if writer != stream:
+        end.synchronize()
+
+
+def settled(array: Any) -> Any:
+    """A Variable's array, once no GPU is writing it."""
+    if on_device(array):
+        wait_on(array.data.device_id)
+    return array
 
 
 def writing(function: Callable[..., T]) -> Callable[..., T]:

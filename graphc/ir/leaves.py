@@ -124,7 +124,7 @@ class Variable(Node):
         while on_device(array := self.cell[0]):
             with guard.lock:
                 if array is self.cell[0]:
-                    self.value = array  # It comes back, so that writes into it count.
+                    self.value = guard.settled(array)  # It comes back, so that writes count.
         return array
 
     @value.setter

@@ -115,7 +115,9 @@ class Prepared:
         inputs = self.lowered.inputs
         known = {node: values[leaf] for leaf, node in zip(self.leaves, inputs) if leaf in values}
         known.update(zip(inputs[len(self.leaves) :], self._seed(seed)))
-        copies = guard.reading(lambda: {x: arrays.copy(x.cell[0], xp) for x in self.variables})
+        copies = guard.reading(
+            lambda: {x: arrays.copy(guard.settled(x.cell[0]), xp) for x in self.variables}
+        )
         return known | copies()
 
     def compute(

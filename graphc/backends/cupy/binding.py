@@ -15,7 +15,7 @@ from graphc.backends.cupy.actions import Action, Actions
 from graphc.backends.cupy.code import Code
 from graphc.backends.cupy.layout import Catalogue, Layout
 from graphc.backends.cupy.stretch import MOST_RECORDINGS, Bases, Stretch, call_all
-from graphc.ir import Array, Batch
+from graphc.ir import Array, Batch, guard
 
 _PACK_BYTES = 16
 _MOST_KEPT_ACTIONS = 64
@@ -34,6 +34,9 @@ class Binding:
         self._cupy = cupy = device.library()
         self._catalogue, plan, layout = catalogue, catalogue.plan, Layout(catalogue, sizes)
         self._device, self.stream = cupy.cuda.runtime.getDevice(), cupy.cuda.get_current_stream()
+        self._queue = device.queue(self.stream)
+        # The default stream lasts for ever, so it needs no event to be waited for.
+        self._updated = cupy.cuda.Event(disable_timing=True) if self.stream.ptr else self.stream
         self.actions = Actions(catalogue, layout, code)
         first = list(itertools.islice(self.actions, _MOST_KEPT_ACTIONS + 1))
         self._kept = first if len(first) <= _MOST_KEPT_ACTIONS else []
@@ -77,6 +80,8 @@ class Binding:
             bases.append(address)
 
         values = {x: variables.on(self._device, x) for x in self._catalogue.variables}
+        if values:
+            guard.wait_on(self._device, self._queue)
         if instead is not None:
             values |= {x: values[x].copy() for x in written}
         bases += [value.data.ptr for value in values.values()]
@@ -101,6 +106,10 @@ class Binding:
             return outputs
         for action in self._kept or self.actions:
             action(key)
+        if written:
+            if self._updated is not self.stream:
+                self._updated.record(self.stream)
+            guard.queued[self._device] = self._queue, self._updated
 
         on_host = [(x.cell[0], values[x]) for x in written if isinstance(x.cell[0], np.ndarray)]
         for array, value in on_host:

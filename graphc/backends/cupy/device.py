@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Hashable
 from typing import Any
 
 from graphc.errors import BackendError
 from graphc.schedule.reports import Peak
 
 _LIBRARIES = 'install the CUDA Toolkit, or its libraries with pip install "cupy-cuda13x[ctk]"'
+_PER_THREAD_STREAM = 2
 
 
 def library() -> Any:
@@ -37,6 +40,11 @@ def require() -> None:
     else:
         fault = f"the driver finds no GPU ({detail}): check nvidia-smi and CUDA_VISIBLE_DEVICES"
     raise BackendError(f"The 'cupy' back end cannot run here, for {fault}")
+
+
+def queue(stream: Any) -> Hashable:
+    """What tells a stream from the others. One handle stands for another stream in each thread."""
+    return stream.ptr, stream.ptr == _PER_THREAD_STREAM and threading.get_ident()
 
 
 def cublas() -> tuple[Any, int]:

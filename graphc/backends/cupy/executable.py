@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import itertools
 import statistics
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -35,7 +34,6 @@ _MACHINE = Machine(vector_bytes=64, threads=1, l1_bytes=1 << 15, l2_bytes=1 << 2
 _MOST_BINDINGS = 8
 _SHOWN_EXAMPLES = 256
 _PROFILED_RUNS = 5
-_PER_THREAD_STREAM = 2
 
 
 class CupyExecutable(Executable):
@@ -147,10 +145,10 @@ class CupyExecutable(Executable):
     def _bound(self, sizes: Mapping[Batch, int], use: Callable[..., T], *arguments: Any) -> T:
         """Calls `use` with a binding that nobody else has. An error is the end of that binding."""
         cuda = self._cupy.cuda
-        stream, number = cuda.get_current_stream().ptr, cuda.runtime.getDevice()
+        stream, number = cuda.get_current_stream(), cuda.runtime.getDevice()
         cuda.runtime.setDevice(number)  # A new thread has no context to launch in until this.
         lengths = self._last_sizes = tuple(map(sizes.__getitem__, self.catalogue.batches))
-        key = (number, stream, stream == _PER_THREAD_STREAM and threading.get_ident(), lengths)
+        key = (number, device.queue(stream), lengths)
         try:
             binding = self._bindings.pop(key, None) or self._bind(number, sizes)
             result = use(binding, *arguments)
@@ -160,7 +158,7 @@ class CupyExecutable(Executable):
             raise
         except BaseException:
             if self.plan.checks:  # Kernels may yet write to its record of faults.
-                cuda.get_current_stream().synchronize()
+                stream.synchronize()
             raise
         self._bindings[key] = binding
         if len(self._bindings) > _MOST_BINDINGS:

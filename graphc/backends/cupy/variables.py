@@ -40,7 +40,7 @@ def _fetch(variable: Variable) -> Array:
     cell = variable.cell
     with guard.lock:
         is_held = not on_device(cell[0]) and _holders(cell) > _UNSHARED
-        host = to_host(cell[0])
+        host = to_host(guard.settled(cell[0]))
         is_intact = (host.shape, host.dtype) == (variable.shape, variable.dtype)
         if not (is_intact and host.flags.c_contiguous and host.flags.writeable):
             raise BackendError(

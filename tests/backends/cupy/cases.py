@@ -111,8 +111,8 @@ def scatters(checks):
 def histograms(checks, length):
     """Of the batch, and of each example at each step of a loop."""
     (i, a), (x, b) = checks.fed(2, n=length, dtype="int64", below=5), checks.fed(2, n=length)
-    bins, _ = checks.fed(5)
-    checks.add(graph.Grad(bins[i], bins, x), np.bincount(a.ravel(), b.ravel(), 5))
+    total = graph.BatchSum(graph.ScatterAdd(np.zeros(5, "float32"), i, x))
+    checks.add(total, np.bincount(a.ravel(), b.ravel(), 5))
     (i, a), (x, b) = checks.fed(3, length, n=2, dtype="int64", below=5), checks.fed(length)
 
     def step(table, row):

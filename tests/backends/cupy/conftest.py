@@ -8,6 +8,7 @@ import pytest
 from graphc.backends import choice
 from graphc.backends.cupy import blas, code, passes
 from graphc.backends.cupy.kernels import mapping, scatter
+from graphc.ir import guard
 
 
 @pytest.fixture
@@ -19,6 +20,7 @@ def emulated(monkeypatch):
 
     monkeypatch.setitem(sys.modules, "cupy", stand_in.create())
     monkeypatch.setenv("GRAPHC_BACKEND", "cupy")
+    monkeypatch.setattr(guard, "queued", {})
     monkeypatch.setattr(code, "MOST_UNITS", 1)
     choice._obstacle.cache_clear()
     yield sys.modules["cupy"]

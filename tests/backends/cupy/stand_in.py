@@ -202,6 +202,7 @@ class Stream:
 
     def synchronize(self):
         gpu.calls["synchronize"] += 1
+        gpu.awaited.add(self.ptr)
 
     def begin_capture(self, mode=None):
         if not self.ptr:
@@ -232,10 +233,10 @@ class Event:
         self.is_timed, self.time = not disable_timing, None
 
     def record(self, stream=None):
-        self.time = gpu.calls["kernel"]
+        self.time, self._stream = gpu.calls["kernel"], stream or get_current_stream()
 
     def synchronize(self):
-        gpu.calls["synchronize"] += 1
+        self._stream.synchronize()
 
 
 def get_elapsed_time(start_event, end_event):
@@ -354,7 +355,7 @@ def _namespace(*things, **named):
 def create():
     """The module, with a GPU that has done nothing yet."""
     vars(gpu).update(calls=collections.Counter(), streams=set(), captures={}, is_reversed=False)
-    vars(gpu).update(largest_allocation=1 << 32, fault=None, driver=13000)
+    vars(gpu).update(largest_allocation=1 << 32, fault=None, driver=13000, awaited=set())
     vars(gpu).setdefault("functions", [])
     (sgemm, sgemm_stack), (dgemm, dgemm_stack) = _gemms(np.float32), _gemms(np.float64)
     module = types.ModuleType("cupy")

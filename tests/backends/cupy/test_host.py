@@ -214,6 +214,25 @@ def test_work_goes_on_the_current_stream(cupy):
     assert not hasattr(cupy, "gpu") or cupy.gpu.streams == {stream.ptr}
 
 
+@pytest.mark.parametrize("reader", ["value", "run", "chunks", "same stream"])
+def test_an_update_on_one_stream_is_seen_from_another(cupy, reader):
+    x, v = graph.Placeholder((3,), True), graph.Variable((3,), 0.0)
+    step, total = graph.compile([], [x], updates={v: v + graph.BatchSum(x)}), graph.BatchSum(x) + v
+    feed, stream = cupy.asarray(DATA, blocking=True), cupy.cuda.Stream(non_blocking=True)
+    with stream:
+        step(feed)
+    if reader == "value":
+        seen = v.value + DATA.sum(0)
+    elif reader == "same stream":
+        with stream:
+            seen = graph.run(total, {x: feed}).get()
+    else:
+        seen = graph.run(total, {x: feed}, batch_size=3 if reader == "chunks" else None).get()
+    assert_array_equal(seen, 2 * DATA.sum(0))
+    if hasattr(cupy, "gpu"):  # The stand-in does all work at once, but notes what is waited for.
+        assert (stream.ptr in cupy.gpu.awaited) == (reader != "same stream")
+
+
 def test_many_threads_share_a_program(cupy):
     program, v = counter()
     totals = []
