@@ -152,3 +152,15 @@ def test_an_error_inside_scipy_names_the_users_line():
     with pytest.raises(graph.DTypeError) as caught:
         scipy.special.polygamma(1, graph.Placeholder())
     assert caught.value.source.file == __file__
+
+
+def test_a_node_that_escapes_a_loop_is_called_so():
+    kept = []
+
+    def step(carry, _):
+        kept.append(carry + 1)
+        return carry, None
+
+    graph.Scan(step, 0.0, length=2)
+    with pytest.raises(graph.FeedError, match="inside the step of a Scan"):
+        graph.run(kept)

@@ -78,9 +78,15 @@ def within(node: Node) -> Iterator[Node]:
             pending += node.op.body.nodes()
 
 
+class StandIn(Placeholder):
+    """What `stand_in` makes. A run that needs one was given a node from inside a body."""
+
+    __slots__ = ()
+
+
 def stand_in(kind: Type, name: str | None = None) -> Placeholder:
     """An input of a loop's body. Unlike a user's Placeholder, it may be weak."""
-    node = Placeholder.__new__(Placeholder)
+    node = StandIn.__new__(StandIn)
     Node.__init__(node, Leaf("Placeholder"), (), kind, name)
     object.__setattr__(node, "default", None)
     return node

@@ -15,6 +15,7 @@ from graphc.errors import FeedError, GraphError
 from graphc.ir import Array, Batch, Computation, Node, Placeholder, Variable, guard, rebuild
 from graphc.ir.devices import to_host
 from graphc.ops.primitives import Seed
+from graphc.ops.scan import StandIn
 from graphc.ops.seeding import as_seed, run_seed
 from graphc.runtime import arrays, finite
 from graphc.runtime.chunks.cutting import Plan, as_input, cut, uncut
@@ -103,6 +104,12 @@ class Prepared:
         """The value of a leaf that was not fed. One that is never read may be anything."""
         default = getattr(leaf, "default", None)
         if default is None and leaf in self.needed:
+            if isinstance(leaf, StandIn):
+                raise FeedError(
+                    "A node that was built inside the step of a Scan is used outside it. "
+                    "Return it from the step, in the carry or in y",
+                    leaf.source,
+                )
             raise FeedError(f"{arrays.describe(leaf)} needs a feed", leaf.source)
         return np.zeros(leaf.shape, leaf.dtype) if default is None else default
 
