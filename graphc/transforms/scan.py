@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphc.errors import BatchError, DTypeError, GraphError, ShapeError
@@ -11,7 +11,6 @@ from graphc.ir import (
     Node,
     Output,
     Type,
-    as_node,
     building,
     describe_batch,
     label,
@@ -27,6 +26,7 @@ from graphc.transforms.derivatives import scan as _derivative  # noqa: F401 (it 
 from graphc.transforms.derivatives.grad import origins
 from graphc.transforms.forms import expanded
 from graphc.transforms.loops import Loop
+from graphc.transforms.nesting import form, leaves, nested_like
 
 __all__ = ["Scan"]
 
@@ -52,17 +52,17 @@ def Scan(
     """
     if not callable(step):
         raise GraphError(f"Scan needs a function step(carry, x) first, but got {step!r:.60}")
-    sequences = _leaves(xs)
+    sequences = leaves(xs)
     length = _length(sequences, length)
-    initial = _leaves(init)
+    initial = leaves(init)
     while True:
         loop = Loop(length, bool(reverse))
         position = loop.add_sequence(Iota(length)())
-        carry = _filled(init, map(loop.add_carry, initial))
-        x = _filled(xs, map(loop.add_sequence, sequences))
+        carry = nested_like(init, map(loop.add_carry, initial))
+        x = nested_like(xs, map(loop.add_sequence, sequences))
         with stepping(position):
             new_carry, y = _checked(step(carry, x), init)
-        loop.nexts, loop.ys = dict(zip(loop.carries, _leaves(new_carry))), _leaves(y)
+        loop.nexts, loop.ys = dict(zip(loop.carries, leaves(new_carry))), leaves(y)
         summed = _differentiated_unbatched(loop, _Older(position))
         _close(loop, _Older(position))
         loop = _settled(loop)
@@ -73,7 +73,7 @@ def Scan(
     scan = loop.build(name)
     # The name goes to the first result too, since that is a node which the user holds.
     results = (Output(i)(scan, name=None if i else name) for i in range(len(scan.type.parts)))
-    return _filled(init, results), _filled(y, results)
+    return nested_like(init, results), nested_like(y, results)
 
 
 def _checked(result: Any, init: Any) -> Any:
@@ -82,9 +82,9 @@ def _checked(result: Any, init: Any) -> Any:
             f"Scan's step must return (new_carry, y), but returned {result!r:.80}. "
             "If there is nothing to stack, return (new_carry, None)"
         )
-    if _form(result[0]) != _form(init):
+    if form(result[0]) != form(init):
         raise ShapeError(
-            f"Scan's init has the form {_form(init)}, but the new carry has {_form(result[0])}"
+            f"Scan's init has the form {form(init)}, but the new carry has {form(result[0])}"
         )
     return result
 
@@ -205,47 +205,3 @@ def _joined(carry: Node, first: Node, new: Node, number: int) -> Type:
 
 def _converted(x: Node, kind: Type) -> Node:
     return expanded(x if x.dtype == kind.dtype else Cast(x, kind.dtype), kind)
-
-
-def _children(value: Any) -> list[Any] | None:
-    """The items of a nesting, or None for a leaf. A list of numbers is an array."""
-    if isinstance(value, dict):
-        return [value[key] for key in sorted(value, key=repr)]
-    if isinstance(value, tuple):
-        return list(value)
-    if isinstance(value, list) and any(
-        isinstance(item, Node) or (not isinstance(item, tuple) and _children(item))
-        for item in value
-    ):
-        return value
-    return [] if value is None else None
-
-
-def _leaves(value: Any) -> list[Node]:
-    children = _children(value)
-    if children is None:
-        return [as_node(value)]
-    return [leaf for child in children for leaf in _leaves(child)]
-
-
-def _filled(like: Any, leaves: Iterator[Node]) -> Any:
-    """The nesting of `like` around the next of the leaves."""
-    children = _children(like)
-    if children is None:
-        return next(leaves)
-    items = [_filled(child, leaves) for child in children]
-    if isinstance(like, dict):
-        values = dict(zip(sorted(like, key=repr), items))
-        return {key: values[key] for key in like}
-    if hasattr(like, "_fields"):
-        return type(like)(*items)
-    return None if like is None else type(like)(items)
-
-
-def _form(value: Any) -> str:
-    """A nesting in words, such as `(node, (node, node))`."""
-    children = _children(value)
-    if children is None or value is None:
-        return "None" if value is None else "node"
-    keys = f"{sorted(value, key=repr)}: " if isinstance(value, dict) else ""
-    return f"({keys}{', '.join(map(_form, children))})"

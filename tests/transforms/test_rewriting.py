@@ -32,3 +32,12 @@ def test_a_rewrite_is_found_by_base_class_and_gets_the_context():
     x, other = graph.Placeholder((2, 2)), graph.Placeholder((2, 2))
     assert table.first(x.T, other) is other
     assert table.first(-x, other) is None
+
+
+def test_a_rewrite_is_tried_only_on_the_inputs_that_it_names():
+    table = Rewrites()
+    table.on("add", reading=[View, "negative"])(lambda node: node.inputs[0])
+    x = graph.Placeholder((2, 2))
+    assert table.first(x + x.T) is x
+    assert table.first(x + -x) is x
+    assert table.first(x + graph.Exp(-x)) is None

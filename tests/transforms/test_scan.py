@@ -248,6 +248,15 @@ def test_nestings_keep_their_form(backend):
     np.testing.assert_array_equal(g.run([numbers, same]), [[0, 1, 1, 2, 3], range(5)])
 
 
+def test_a_list_of_pairs_of_nodes_is_a_nesting(backend):
+    def step(layers, x):
+        return [(a + b, b * x) for a, b in layers], None
+
+    one = g.Constant(1.0)
+    last, _ = g.Scan(step, [(one, one), (one, 2 * one)], [2.0, 3.0])
+    assert g.run(last) == [(4, 6), (7, 12)]
+
+
 def test_numbers_adapt_to_the_step(backend):
     xs = g.Placeholder((3,), dtype="float32")
     (total, _), _ = g.Scan(lambda c, x: ((c[0] + c[1] * x, c[1] + 1), None), (0, 1), xs)

@@ -47,17 +47,20 @@ def normalize(
 
     Each of the `replacements` has its node's type, and may read nodes that are replaced too.
     """
-    lowering = Lowering(enters_loops=False)
-    lowering.replacements = replacements or {}
-    return lowering.computation(computation)
+    return Lowering(CLEANUPS, replacements, enters_loops=False).computation(computation)
 
 
 class Lowering:
     """Maps nodes to their lowered form, from the leaves up, making each value once."""
 
-    def __init__(self, rewrites: Rewrites = CLEANUPS, enters_loops: bool = True) -> None:
-        self.replacements: Mapping[Node, Node] = {}
+    def __init__(
+        self,
+        rewrites: Rewrites = CLEANUPS,
+        replacements: Mapping[Node, Node] | None = None,
+        enters_loops: bool = True,
+    ) -> None:
         self._rewrites = rewrites
+        self._replacements = replacements or {}
         self._enters_loops = enters_loops
         self._done: dict[Node, Node] = {}
         self._known: dict[Hashable, Node] = {}
@@ -76,8 +79,8 @@ class Lowering:
     def _step(self, node: Node) -> Node:
         """A node of the same value that is lowered, or nearer to it."""
         op = node.op
-        if node in self.replacements:
-            return self.replacements[node]
+        if node in self._replacements:
+            return self._replacements[node]
         if isinstance(op, (Leaf, Results)):
             return self._constant(node) if isinstance(node, Constant) else self._accept(node)
         if isinstance(op, Output) and isinstance((x := self._done[node.inputs[0]]).op, Results):
