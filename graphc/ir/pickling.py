@@ -45,6 +45,8 @@ def _reduce(node: Node) -> tuple[Any, ...]:
     for name, slot in _slots(type(node)).items():  # type: ignore[arg-type]
         with contextlib.suppress(AttributeError):  # An unconnected gradient has no type.
             fields[name] = slot.__get__(node)
+    if isinstance(node, Variable):
+        fields["cell"] = [node.value]  # It may be on a GPU, which the reader may not have.
     return _restore, (ancestors, type(node), fields)
 
 

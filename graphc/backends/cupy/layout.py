@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from graphc.backends.cupy.blas import Gemm
+from graphc.backends.cupy.dividing import Piece
 from graphc.backends.cupy.kernels import Routine
 from graphc.backends.cupy.kernels.nest import ceil_divide
 from graphc.backends.cupy.loops import walk_of
@@ -122,12 +123,11 @@ class Layout:
         self._starts |= {buffer: Address(ARENA, offset) for buffer, offset in offsets.items()}
 
     def _add_passes(self, steps: Sequence[Step], batch: Batch | None) -> None:
-        length, tile = 1, self._most[batch] if batch else 1
-        if batch:
-            length = min(self.tiles[batch], self.sizes[batch])
+        length = min(self.tiles[batch], self.sizes[batch]) if batch else 1
+        tile = self._most[batch] if batch else 1
         for step in steps:
             if isinstance(step, Launch):
-                self.passes[step] = passes(step.kernel, step.operands, length, tile)
+                self.passes[step] = passes(Piece(step.kernel, step.operands), length, tile)
             elif isinstance(step, Loop) and (whole := walk_of(step, usual(length), tile)):
                 self.passes[step] = [whole]
                 # Its blocks are at different steps, so none of its buffers may share memory.

@@ -1,6 +1,7 @@
 """What the host does around the kernels: arrays, Variables, streams and errors."""
 
 import itertools
+import pickle
 import re
 import sys
 import threading
@@ -99,6 +100,14 @@ def test_a_variables_value_reads_and_writes_between_runs(cupy):
     v.value = cupy.asarray(np.array([1.0, 3.0]))
     assert_array_equal(double(), [1, 3])
     assert_array_equal(graph.run(v + 1, backend="numpy"), [3, 7])
+
+
+def test_a_variable_on_the_device_is_pickled_as_a_host_array(cupy):
+    v = graph.Variable((2,), 1.0)
+    graph.run([], updates={v: v * 2})
+    pickled = pickle.dumps(v, protocol=2)
+    assert b"\nndarray\n" in pickled and b"ccupy" not in pickled  # It imports only NumPy's.
+    assert_array_equal(pickle.loads(pickled).value, 2)
 
 
 @pytest.mark.parametrize("part", [slice(None), slice(1, None)])
