@@ -137,12 +137,34 @@ class Variable(Node):
 
 
 def as_node(value: NodeLike) -> Node:
-    """A node as it is; numbers, lists and arrays as a Constant."""
+    """A node as it is; numbers, lists and arrays as a Constant; a list of nodes as their stack."""
     if isinstance(value, Node):
         return value
-    constant = Constant(value)
+    try:
+        constant = Constant(value)
+    except DTypeError:
+        if _holds_nodes(value):
+            return _stacked(value)
+        raise
     object.__setattr__(constant, "literal", True)
     return constant
+
+
+def _holds_nodes(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_nodes, value))
+    return isinstance(value, Node)
+
+
+def _stacked(rows: Any) -> Node:
+    """All the elements are stacked at once, so that the numbers among them adapt to the nodes."""
+    shape = [len(rows)]
+    while all(isinstance(row, list | tuple) and len(row) == len(rows[0]) for row in rows):
+        shape.append(len(rows[0]))
+        rows = [element for row in rows for element in row]
+    stacked: Any = np.stack([as_node(element) for element in rows])  # type: ignore[misc]
+    result: Node = stacked.reshape(*shape, *stacked.shape[1:]) if shape[1:] else stacked
+    return result
 
 
 def aligned_empty(shape: Shape, dtype: DType) -> NDArray[Any]:

@@ -43,7 +43,8 @@ class Type(NamedTuple):
 def as_shape(shape: Any, what: str = "A shape") -> Shape:
     """A whole number or a sequence of them, checked."""
     try:
-        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+        several = isinstance(shape, Iterable) and getattr(shape, "ndim", 1) > 0
+        sizes = tuple(map(operator.index, shape if several else (shape,)))
     except TypeError:
         hint = ""
         if isinstance(shape, tuple | list) and None in shape:

@@ -11,8 +11,9 @@ from graphc.errors import ShapeError
 from graphc.ir import Node, NodeLike, Op, Shape, Type, as_node, joint_batch, label, promote
 from graphc.ir.fields import Positive, Size
 from graphc.ops.axes import whole
+from graphc.ops.contracting import Labels
 from graphc.ops.elementwise import cast
-from graphc.ops.products import Labels, contract
+from graphc.ops.products import contract
 from graphc.ops.reshape import reshape
 from graphc.ops.scan import stand_in
 from graphc.ops.sliding import OverlapAddOp, WindowOp

@@ -1,8 +1,13 @@
-"""NumPy's functions in terms of the operations. Each takes NumPy's own parameters."""
+"""NumPy's functions in terms of the operations.
+
+Each gets NumPy's required arguments by position, and takes its optional ones by NumPy's names.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +22,7 @@ from graphc.ops.einsum import Einsum
 from graphc.ops.elementwise import apply, cast
 from graphc.ops.logic import Cast, Where
 from graphc.ops.products import Matmul, Outer, contract
-from graphc.ops.reshape import reshape
+from graphc.ops.reshape import along, reshape
 from graphc.ops.views import select
 
 
@@ -26,38 +31,39 @@ class Slogdet(NamedTuple):
     logabsdet: Node
 
 
-def _only(what: str, value: object, *allowed: object) -> None:
-    if value not in allowed:
-        raise DTypeError(f"{what}={value!r:.40} has no counterpart that takes nodes")
-
-
 def _typed(x: Node, dtype: Any) -> Node:
     return x if dtype is None else Cast(x, dtype)
 
 
-def _with_dtype(method: str) -> Callable[..., Node]:
-    def reduce(a: Node, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-        return getattr(a, method)(axis, dtype, keepdims=keepdims)
+def _within_example(reducer: reductions.Reducer, who: str, instead: str) -> Callable[..., Node]:
+    def reduce(a: Node, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
+        statistics.warn_if_batched_scalar(a, f"{who}()", instead)
+        return _typed(reducer(_typed(a, dtype), axis, False, keepdims=keepdims), dtype)
 
     return reduce
 
 
-def _method(method: str) -> Callable[..., Node]:
-    return lambda a, axis=None, *, keepdims=False: getattr(a, method)(axis, keepdims=keepdims)
-
-
 def _spread(constructor: Callable[..., Node]) -> Callable[..., Node]:
     def spread(
-        a: Node, axis: Axes = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
+        a: Node,
+        axis: Axes = None,
+        dtype: Any = None,
+        *,
+        ddof: float = 0,
+        correction: float = 0,
+        keepdims: bool = False,
     ) -> Node:
-        return constructor(_typed(a, dtype), axis, ddof, keepdims=keepdims)
+        return constructor(_typed(a, dtype), axis, ddof or correction, keepdims=keepdims)
 
     return spread
 
 
-def _sorter(constructor: Callable[..., Node]) -> Callable[..., Node]:
-    """Every kind of sort gives what the stable one may."""
-    return lambda a, axis=-1, kind=None, *, stable=None: constructor(a, axis)
+def _cumsum(a: Node, axis: int | None = None, dtype: Any = None) -> Node:
+    return _typed(CumSum(_typed(a, dtype), axis), dtype)
+
+
+def _trace(a: Node, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Node:
+    return _typed(matrices.Trace(_typed(a, dtype), offset, axis1, axis2), dtype)
 
 
 def _norm(x: Node, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Node:
@@ -68,7 +74,8 @@ def _norm(x: Node, ord: Any = None, axis: Axes = None, keepdims: bool = False) -
         return statistics.Norm(x, axis, ord, keepdims=keepdims)
     if len(axes) != 2:
         raise ShapeError(f"np.linalg.norm with an ord needs one axis or two of {label(x)}")
-    _only("np.linalg.norm of a matrix with ord", ord, 1, -1, np.inf, -np.inf)
+    if ord not in (1, -1, np.inf, -np.inf):
+        raise DTypeError(f"np.linalg.norm of a matrix with {ord=!r:.40} cannot take nodes")
     sums = statistics.Norm(x, axes[abs(ord) != 1], 1, keepdims=True)
     extreme = reductions.ReduceMax if ord > 0 else reductions.ReduceMin
     return extreme(sums, axes, keepdims=keepdims)
@@ -104,8 +111,8 @@ def _diag(v: Node, k: int = 0) -> Node:
         return matrices.Diagonal(v, k)
     if v.ndim != 1:
         raise ShapeError(f"np.diag needs a vector or a matrix, but got {label(v)}")
-    square = (v.size + abs(whole(k, "The diagonal of np.diag")),) * 2
-    on_diagonal = creation.positions(square, 1) - creation.positions(square, 0) == k
+    size = v.size + abs(whole(k, "The diagonal of np.diag"))
+    on_diagonal = matrices.above_diagonal(size, size) == k
     return Where(on_diagonal, shape.Pad(v, (max(k, 0), max(-k, 0))), v.dtype.type(0))
 
 
@@ -114,8 +121,8 @@ def _slogdet(a: Node) -> Slogdet:
     return Slogdet(sign, Where(sign == 0, -np.inf, linalg.LogDet(a)))
 
 
-def _reshape(a: Node, shape: Any = None, order: str = "C", *, newshape: Any = None) -> Node:
-    _only("np.reshape with order", order, "C")
+def _reshape(a: Node, newshape: Any = None, *, shape: Any = None) -> Node:
+    """NumPy 2.1 renamed the argument, and until 2.4 takes either name."""
     return a.reshape(newshape if shape is None else shape)
 
 
@@ -129,40 +136,38 @@ def _moveaxis(a: Node, source: Axes, destination: Axes) -> Node:
     return shape.Transpose(a, order)
 
 
-def _at_least(rank: int, x: Any) -> Node:
-    node = as_node(x)
-    return reshape(node, with_rank(node.shape, rank))
+def _at_least(rank: int, *arrays: Any) -> Any:
+    nodes = tuple(reshape(x, with_rank(x.shape, rank)) for x in map(as_node, arrays))
+    return nodes[0] if len(nodes) == 1 else nodes
 
 
 def _concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None) -> Node:
-    parts = map(shape.Flatten, arrays) if axis is None else list(arrays)
-    return _typed(shape.Concatenate(parts, axis or 0), dtype)
+    parts = map(shape.Flatten, arrays) if axis is None else arrays
+    return shape.Concatenate([_typed(x, dtype) for x in parts], axis or 0)
 
 
-def _hstack(tup: Any) -> Node:
+def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Node:
+    return shape.Stack([_typed(x, dtype) for x in arrays], axis)
+
+
+def _hstack(tup: Any, *, dtype: Any = None) -> Node:
     parts = [_at_least(1, x) for x in tup]
-    return shape.Concatenate(parts, min(parts[0].ndim - 1, 1))
+    return _concatenate(parts, min(parts[0].ndim - 1, 1), dtype=dtype)
 
 
 def _column_stack(tup: Any) -> Node:
     return shape.Concatenate([x if x.ndim > 1 else _at_least(2, x).T for x in map(as_node, tup)], 1)
 
 
-def _array_split(ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Node]:
-    size = ary.shape[as_axis(axis, ary, "np.array_split")]
-    if np.ndim(indices_or_sections) == 0:
-        sizes = list(map(len, np.array_split(np.empty((size, 0)), indices_or_sections)))
-        indices_or_sections = np.cumsum(sizes)[:-1]
-    return shape.Split(ary, indices_or_sections, axis)
-
-
-def _pad(array: Node, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Node:
-    _only("np.pad with mode", mode, "constant")
-    return shape.Pad(array, pad_width, constant_values)
+def _array_split(x: Node, cuts: Any, axis: int = 0) -> list[Node]:
+    size = x.shape[as_axis(axis, x, "np.array_split")]
+    if np.ndim(cuts) == 0:
+        cuts = np.cumsum(list(map(len, np.array_split(np.empty((size, 0)), cuts))))[:-1]
+    return shape.Split(x, cuts, axis)
 
 
 def _repeat(a: Node, repeats: Any, axis: int | None = None) -> Node:
-    a, axis = (shape.Flatten(a), 0) if axis is None else (a, as_axis(axis, a, "np.repeat"))
+    a, axis = along(a, axis, "np.repeat")
     counts = wholes(repeats, "A count of np.repeat")
     return gather.Gather(a, np.repeat(np.arange(a.shape[axis]), counts), axis)
 
@@ -179,9 +184,7 @@ def _roll(a: Node, shift: Any, axis: Any = None) -> Node:
 
 def _diff(a: Node, n: int = 1, axis: int = -1) -> Node:
     axis = as_axis(axis, a, "np.diff")
-    if whole(n, "The order of np.diff") < 0:
-        raise ShapeError(f"The order of np.diff cannot be negative, but is {n}")
-    for _ in range(n):
+    for _ in range(whole(n, "The order of np.diff", least=0)):
         cells = range(a.shape[axis])
         later, earlier = select(a, {axis: cells[1:]}), select(a, {axis: cells[:-1]})
         a = apply("not_equal" if a.dtype == bool else "subtract", later, earlier)
@@ -219,45 +222,57 @@ def _broadcast_arrays(*args: Any) -> tuple[Node, ...]:
     return tuple(shape.BroadcastTo(x, joint_shape("np.broadcast_arrays", *nodes)) for x in nodes)
 
 
-def vecdot(a: Any, b: Any) -> Node:
-    """The sum of products along the last axis."""
+def _vecdot(a: Any, b: Any, axis: int = -1) -> Node:
+    a, b = (x if axis == -1 else _moveaxis(x, axis, -1) for x in map(as_node, (a, b)))
     return Einsum("...i,...i->...", a, b)
+
+
+def _result_type(*operands: Any) -> Any:
+    """A weak node counts as a Python number of its kind."""
+    nodes = [x for x in operands if isinstance(x, Node)]
+    kinds = [x.dtype.type(0).item() if x.weak else x.dtype for x in nodes]
+    return np.result_type(*kinds, *(x for x in operands if not isinstance(x, Node)))
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "shape": lambda a: a.shape,
     "ndim": lambda a: a.ndim,
-    "size": lambda a, axis=None: a.size if axis is None else a.shape[axis],
-    "result_type": lambda *xs: np.result_type(*(x.dtype if isinstance(x, Node) else x for x in xs)),
-    "astype": lambda x, dtype, *, copy=True: Cast(x, dtype),
-    "copy": lambda a: a,
+    "size": lambda a, axis=None: math.prod(a.shape[i] for i in as_axes(axis, a, "np.size")),
+    "result_type": _result_type,
+    "astype": Cast,
+    "copy": lambda a, order=None: a,
     "where": lambda condition, x, y: Where(condition, x, y),
     "clip": _clip,
     **dict.fromkeys(["round", "around"], _round),
     # Reductions
-    **{name: _with_dtype(name) for name in ("sum", "mean", "prod")},
-    **{name: _method(name) for name in ("max", "min", "any", "all", "argmax", "argmin")},
-    "amax": _method("max"),
-    "amin": _method("min"),
+    "sum": _within_example(reductions.ReduceSum, "sum", "BatchSum"),
+    "mean": _within_example(reductions.ReduceMean, "mean", "BatchMean"),
+    "prod": _within_example(reductions.ReduceProd, "prod", "ReduceProd"),
+    "any": _within_example(reductions.ReduceAny, "any", "ReduceAny"),
+    "all": _within_example(reductions.ReduceAll, "all", "ReduceAll"),
+    **dict.fromkeys(["max", "amax"], _within_example(reductions.ReduceMax, "max", "BatchMax")),
+    **dict.fromkeys(["min", "amin"], _within_example(reductions.ReduceMin, "min", "BatchMin")),
+    "argmax": lambda a, axis=None, *, keepdims=False: statistics.ArgMax(a, axis, keepdims=keepdims),
+    "argmin": lambda a, axis=None, *, keepdims=False: statistics.ArgMin(a, axis, keepdims=keepdims),
     "var": _spread(statistics.Variance),
     "std": _spread(statistics.Std),
-    "cumsum": lambda a, axis=None, dtype=None: _typed(CumSum(_typed(a, dtype), axis), dtype),
+    **dict.fromkeys(["cumsum", "cumulative_sum"], _cumsum),
     "diff": _diff,
-    "sort": _sorter(sorting.Sort),
-    "argsort": _sorter(sorting.ArgSort),
+    "sort": sorting.Sort,
+    "argsort": sorting.ArgSort,
     "linalg.norm": _norm,
     "linalg.vector_norm": lambda x, *, axis=None, keepdims=False, ord=2: statistics.Norm(
         x, axis, ord, keepdims=keepdims
     ),
     # Products and matrices
-    "einsum": lambda spec, *operands, optimize=False: Einsum(spec, *operands),
+    "einsum": Einsum,
     "dot": _dot,
     "inner": _inner,
     "vdot": lambda a, b: Matmul(shape.Flatten(a), shape.Flatten(b)),
     **dict.fromkeys(["tensordot", "linalg.tensordot"], _tensordot),
     **dict.fromkeys(["outer", "linalg.outer"], Outer),
     "linalg.matmul": Matmul,
-    "linalg.vecdot": vecdot,
+    "linalg.vecdot": _vecdot,
     "linalg.cholesky": lambda a, *, upper=False: (
         linalg.Cholesky(a.mT).mT if upper else linalg.Cholesky(a)
     ),
@@ -265,10 +280,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "linalg.inv": linalg.Inverse,
     "linalg.slogdet": _slogdet,
     "linalg.diagonal": lambda x, *, offset=0: matrices.Diagonal(x, offset, -2, -1),
-    "linalg.trace": lambda x, *, offset=0: matrices.Trace(x, offset, -2, -1),
+    "linalg.trace": lambda x, *, offset=0, dtype=None: _trace(x, offset, -2, -1, dtype),
     "diag": _diag,
     "diagonal": matrices.Diagonal,
-    "trace": matrices.Trace,
+    "trace": _trace,
     "tril": matrices.Tril,
     "triu": matrices.Triu,
     # Shape
@@ -276,25 +291,26 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ravel": shape.Flatten,
     "transpose": shape.Transpose,
     **dict.fromkeys(["matrix_transpose", "linalg.matrix_transpose"], lambda x: x.mT),
-    "swapaxes": lambda a, axis1, axis2: shape.SwapAxes(a, axis1, axis2),
+    "swapaxes": shape.SwapAxes,
     "moveaxis": _moveaxis,
     "expand_dims": shape.ExpandDims,
     "squeeze": shape.Squeeze,
-    "atleast_1d": lambda x: _at_least(1, x),
-    "atleast_2d": lambda x: _at_least(2, x),
+    "atleast_1d": partial(_at_least, 1),
+    "atleast_2d": partial(_at_least, 2),
     "broadcast_to": shape.BroadcastTo,
     "broadcast_arrays": _broadcast_arrays,
-    "pad": _pad,
+    "pad": lambda x, widths, constant_values=0: shape.Pad(x, widths, constant_values),
     "flip": shape.Flip,
     "flipud": lambda m: shape.Flip(m, 0),
     "fliplr": lambda m: shape.Flip(m, 1),
     "roll": _roll,
     "concatenate": _concatenate,
-    "stack": lambda arrays, axis=0, *, dtype=None: _typed(shape.Stack(list(arrays), axis), dtype),
+    "stack": _stack,
+    "unstack": lambda x, *, axis=0: tuple(_moveaxis(x, axis, 0)),
     "hstack": _hstack,
-    "vstack": lambda tup: shape.Concatenate([_at_least(2, x) for x in tup]),
+    "vstack": lambda tup, dtype=None: _concatenate([_at_least(2, x) for x in tup], dtype=dtype),
     "column_stack": _column_stack,
-    "split": lambda ary, indices_or_sections, axis=0: shape.Split(ary, indices_or_sections, axis),
+    "split": shape.Split,
     "array_split": _array_split,
     "tile": shape.Tile,
     "repeat": _repeat,

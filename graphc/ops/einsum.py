@@ -8,8 +8,9 @@ from collections import Counter
 from graphc.errors import ShapeError
 from graphc.ir import Node, NodeLike, as_node, label
 from graphc.ops.axes import listed
+from graphc.ops.contracting import Labels
 from graphc.ops.matrices import DiagonalOp
-from graphc.ops.products import Labels, contract
+from graphc.ops.products import contract
 from graphc.ops.reshape import reshape
 
 __all__ = ["Einsum"]

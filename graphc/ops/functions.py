@@ -61,6 +61,22 @@ def _erfc(xp: Any, x: Array) -> Array:
     return np.vectorize(math.erfc, otypes=[float])(x) if xp is np else _special(xp).erfc(x)
 
 
+def _log_gamma(xp: Any, x: Array) -> Array:
+    # SciPy's goes by way of `1 / x`, which overflows for a denormal.
+    return xp.where(abs(x) < 1e-300, -xp.log(abs(x)), _special(xp).gammaln(x))
+
+
+def _polygamma(xp: Any, x: Array, n: int) -> Array:
+    """Below 0, SciPy's adds up a term for each unit of `x`. Far out, those are two more series."""
+    polygamma = _special(xp).polygamma
+    far = (x < -100) & (x != xp.floor(x))
+    if not n or not far.any():
+        return polygamma(n, x)
+    near = xp.where(far, x - xp.floor(x), x)
+    first, last = xp.where(far, 1 - near, 1), xp.where(far, 1 - x, 1)
+    return polygamma(n, near) + (-1) ** (n + 1) * (polygamma(n, first) - polygamma(n, last))
+
+
 def _define_special(
     function: str, name: str, derivative: Derivative, value: Any, **parameters: Any
 ) -> None:
@@ -97,18 +113,9 @@ _define_special(
     lambda xp, x: _special(xp).erf(x),
 )
 _define_special("erfc", "Erfc", lambda g, y, x: g * (-_ERF_SLOPE * Exp(-(x * x))), _erfc)
+_define_special("loggamma", "LogGamma", lambda g, y, x: g * Polygamma(0, x), _log_gamma)
 _define_special(
-    "loggamma",
-    "LogGamma",
-    lambda g, y, x: g * Polygamma(0, x),
-    lambda xp, x: _special(xp).gammaln(x),
-)
-_define_special(
-    "polygamma",
-    "Polygamma",
-    lambda g, y, x, n: g * Polygamma(n + 1, x),
-    lambda xp, x, n: _special(xp).polygamma(n, x),
-    order=Size,
+    "polygamma", "Polygamma", lambda g, y, x, n: g * Polygamma(n + 1, x), _polygamma, order=Size
 )
 
 

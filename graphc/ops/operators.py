@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -10,25 +11,12 @@ import numpy as np
 from graphc.errors import DTypeError, GraphError
 from graphc.ir import Node, NodeLike, label
 from graphc.ops.arithmetic import Abs, Clip, Negative
-from graphc.ops.axes import Axes
 from graphc.ops.counterparts import FUNCTIONS
-from graphc.ops.dispatch import array_function, array_ufunc
+from graphc.ops.dispatch import array_function, array_ufunc, call
 from graphc.ops.elementwise import apply
 from graphc.ops.indexing import getitem
-from graphc.ops.logic import Cast
 from graphc.ops.products import Matmul
-from graphc.ops.reductions import (
-    ReduceAll,
-    ReduceAny,
-    ReduceMax,
-    ReduceMean,
-    ReduceMin,
-    ReduceProd,
-    Reducer,
-    ReduceSum,
-)
-from graphc.ops.shape import Flatten, Reshape, Squeeze, SwapAxes, Transpose
-from graphc.ops.statistics import ArgMax, ArgMin, Std, Variance, warn_if_batched_scalar
+from graphc.ops.shape import Reshape, SwapAxes, Transpose
 
 _ARITHMETIC = {
     "add": "add",
@@ -45,18 +33,8 @@ _ARITHMETIC = {
     "rshift": "right_shift",
 }
 _ORDER = {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
-_AS_IN_NUMPY = (
-    "argsort",
-    "astype",
-    "copy",
-    "cumsum",
-    "diagonal",
-    "dot",
-    "repeat",
-    "round",
-    "take",
-    "trace",
-)
+_AS_IN_NUMPY = """all any argmax argmin argsort astype copy cumsum diagonal dot max mean min prod
+    ravel repeat round squeeze std sum swapaxes take trace var"""
 _NUMBERS = (Node, int, float, list, tuple, np.ndarray, np.generic)
 _TRUTH = "truth"
 """In the memo of `a == b` on two nodes: what `bool` gives."""
@@ -83,12 +61,17 @@ class Incomparable:
     __getattr__ = __array__ = __getitem__ = __invert__ = _fail
 
 
-def _forward(function: str) -> Callable[[Node, NodeLike], Node]:
-    return lambda self, other: apply(function, self, other)
+def _forward(function: Callable[..., Node]) -> Callable[[Node, Any], Any]:
+    def operate(self: Node, other: Any) -> Any:
+        # This is how a type tells arrays that it has a reflected operator of its own for them.
+        declines = getattr(type(other), "__array_ufunc__", True) is None
+        return NotImplemented if declines else function(self, other)
+
+    return operate
 
 
-def _reflected(function: str) -> Callable[[Node, NodeLike], Node]:
-    return lambda self, other: apply(function, other, self)
+def _reflected(function: Callable[..., Node]) -> Callable[[Node, NodeLike], Node]:
+    return lambda self, other: function(other, self)
 
 
 def _equality(function: str) -> Callable[[Node, Any], Any]:
@@ -139,15 +122,12 @@ def _no_assignment(self: Node, *_: object) -> NoReturn:
     raise DTypeError(f"{label(self)} is immutable. Build a new node with Where or ScatterAdd")
 
 
-def _within_example(reducer: Reducer, method: str, instead: str) -> Callable[..., Node]:
-    def reduce(self: Node, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
-        if dtype is not None:
-            return Cast(reduce(Cast(self, dtype), axis, keepdims=keepdims), dtype)
-        warn_if_batched_scalar(self, f"{method}()", instead)
-        return reducer(self, axis, False, keepdims=keepdims)
+def _method(name: str) -> Callable[..., Any]:
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return call(f"Node.{name}", FUNCTIONS[name], args, kwargs)
 
-    reduce.__name__ = reduce.__qualname__ = method
-    return reduce
+    method.__name__, method.__doc__ = name, f"`np.{name}`, within the example."
+    return method
 
 
 def _spread(sizes: tuple[Any, ...]) -> Any:
@@ -155,13 +135,16 @@ def _spread(sizes: tuple[Any, ...]) -> Any:
     return sizes[0] if len(sizes) == 1 else sizes
 
 
+_BINARY: dict[str, Callable[..., Node]] = {
+    **{name: partial(apply, function) for name, function in _ARITHMETIC.items()},
+    "matmul": Matmul,
+}
 _METHODS: dict[str, Any] = {
-    **{f"__{name}__": _forward(function) for name, function in (_ARITHMETIC | _ORDER).items()},
-    **{f"__r{name}__": _reflected(function) for name, function in _ARITHMETIC.items()},
+    **{f"__{name}__": _forward(function) for name, function in _BINARY.items()},
+    **{f"__r{name}__": _reflected(function) for name, function in _BINARY.items()},
+    **{f"__{name}__": _forward(partial(apply, function)) for name, function in _ORDER.items()},
     "__eq__": _equality("equal"),
     "__ne__": _equality("not_equal"),
-    "__matmul__": Matmul,
-    "__rmatmul__": lambda self, other: Matmul(other, self),
     "__neg__": Negative,
     "__pos__": lambda self: self,
     "__abs__": Abs,
@@ -176,33 +159,20 @@ _METHODS: dict[str, Any] = {
     "__setitem__": _no_assignment,
     "__array_ufunc__": array_ufunc,
     "__array_function__": array_function,
+    "__pandas_priority__": 5000,  # Above a DataFrame's, so that it leaves its operators to a node.
     "T": property(Transpose),
     "mT": property(lambda self: SwapAxes(self, -1, -2)),
     "__divmod__": lambda self, other: (self // other, self % other),
     "__rdivmod__": lambda self, other: (other // self, other % self),
     "__round__": lambda self, ndigits=0: self.round(ndigits),
-    **{name: FUNCTIONS[name] for name in _AS_IN_NUMPY},
+    **{name: _method(name) for name in _AS_IN_NUMPY.split()},
     "clip": lambda self, min=None, max=None: Clip(self, min, max),
-    "flatten": Flatten,
-    "ravel": Flatten,
-    "squeeze": Squeeze,
-    "swapaxes": SwapAxes,
+    "flatten": _method("ravel"),
     "reshape": lambda self, *shape: Reshape(self, _spread(shape)),
     "transpose": lambda self, *axes: Transpose(self, _spread(axes) if axes else None),
-    "sum": _within_example(ReduceSum, "sum", "BatchSum"),
-    "mean": _within_example(ReduceMean, "mean", "BatchMean"),
-    "max": _within_example(ReduceMax, "max", "BatchMax"),
-    "min": _within_example(ReduceMin, "min", "BatchMin"),
-    "prod": _within_example(ReduceProd, "prod", "ReduceProd"),
-    "any": _within_example(ReduceAny, "any", "ReduceAny"),
-    "all": _within_example(ReduceAll, "all", "ReduceAll"),
-    "var": Variance,
-    "std": Std,
-    "argmax": lambda self, axis=None, *, keepdims=False: ArgMax(self, axis, keepdims=keepdims),
-    "argmin": lambda self, axis=None, *, keepdims=False: ArgMin(self, axis, keepdims=keepdims),
 }
 
 for _name, _method in _METHODS.items():
     setattr(Node, _name, _method)
-    if _name[2:-2].removeprefix("r") in _ARITHMETIC:
+    if _name[2:-2].removeprefix("r") in _BINARY:
         setattr(Incomparable, _name, Incomparable._fail)

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import string
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from graphc.errors import BatchError, DTypeError, ShapeError
 from graphc.ir import Array, Node, NodeLike, Op, Type, as_node, joint_batch, label, promote
-from graphc.ir.fields import Size
 from graphc.ops.axes import broadcast, listed
 from graphc.ops.batch import batched_like
+from graphc.ops.contracting import Labels, einsum
 from graphc.ops.elementwise import cast
 from graphc.ops.reshape import flat, reshape
 from graphc.ops.shape import SwapAxes
 from graphc.ops.views import broadcast_to
 
 __all__ = ["Matmul", "Outer"]
-
-Labels: TypeAlias = tuple[Size, ...]
 
 
 @dataclass(frozen=True)
@@ -35,6 +32,10 @@ class Contract(Op):
     @property
     def name(self) -> str:
         return "Einsum"
+
+    @property
+    def _unused_label(self) -> int:
+        return 1 + max((index for labels in self.operands for index in labels), default=0)
 
     def infer(self, *inputs: Node) -> Type:
         sizes: dict[int, int] = {}
@@ -51,13 +52,8 @@ class Contract(Op):
         return Type(shape, inputs[0].dtype, None if self.over_batch else batch)
 
     def evaluate(self, xp: Any, node: Node, *arrays: Array) -> Array:
-        used = dict.fromkeys(index for labels in self.operands for index in labels)
-        letters = dict(zip(used, string.ascii_letters[1:]))
-
-        def term(labels: Labels, batched: bool) -> str:
-            return "a" * batched + "".join(letters[index] for index in labels)
-
-        terms = [term(labels, x.batched) for labels, x in zip(self.operands, node.inputs)]
+        batch = (self._unused_label,)
+        terms = [batch * x.batched + labels for labels, x in zip(self.operands, node.inputs)]
         dtype = node.dtype
         if dtype.kind == "f":  # A sum over the batch may be very long.
             dtype = np.promote_types(dtype, np.float64 if self.over_batch else np.float32)
@@ -65,9 +61,7 @@ class Contract(Op):
             (array if x.batched else array[0]).astype(dtype, copy=False)
             for array, x in zip(arrays, node.inputs)
         ]
-        spec = f"{','.join(terms)}->{term(self.output, node.batched)}"
-        # Without a limit on the size of intermediates, every step is a product of two.
-        result = xp.asarray(xp.einsum(spec, *operands, optimize=("greedy", 2**62)))
+        result = einsum(xp, list(zip(operands, terms)), batch * node.batched + self.output)
         return (result if node.batched else result[None]).astype(node.dtype, copy=False)
 
     def vjp(self, grad: Node, node: Node, wanted: Sequence[int]) -> list[Node]:
@@ -85,7 +79,7 @@ class Contract(Op):
         return broadcast_to(reshape(result, kept), shape)
 
     def vectorize(self, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> Node:
-        new = 1 + max((index for labels in self.operands for index in labels), default=0)
+        new = self._unused_label
         operands = tuple((new,) * has + labels for labels, has in zip(self.operands, mapped))
         return Contract(operands, (new, *self.output), self.over_batch)(*inputs)
 

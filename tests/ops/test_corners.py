@@ -179,3 +179,13 @@ def test_narrow_integers_are_differentiated_as_real_numbers(backend):
     slopes = [graph.Grad(y, x) for y in (x**3, graph.Square(x), graph.ReduceProd(x), x @ x)]
     got = graph.run(slopes, {x: [100, -128]})
     assert_close(got, [[30000, 49152], [200, -256], [-128, 100], [200, -256]])
+
+
+def test_gamma_functions_where_scipy_is_slow_or_overflows(backend):
+    x = graph.Placeholder(2)
+    assert graph.run(graph.LogGamma(x), {x: [5e-324, -5e-324]}) == pytest.approx(1074 * np.log(2))
+    # By reflection, with the leading terms of the series for a large argument.
+    far = np.array([-1e13 - 0.25, -1e6 - 0.25])
+    first, second = graph.run([graph.Polygamma(n, x) for n in (1, 2)], {x: far})
+    np.testing.assert_allclose(first, 2 * np.pi**2 - 1 / (0.5 - far), rtol=1e-14)
+    np.testing.assert_allclose(second, 4 * np.pi**3 - 1 / far**2, rtol=1e-14)

@@ -1,5 +1,7 @@
 """NumPy code that is given nodes builds graphs of the same meaning."""
 
+import inspect
+
 import numpy as np
 import pytest
 from scipy import special
@@ -55,8 +57,22 @@ EXPRESSIONS = [
     np.column_stack([v, m.T]); np.split(m, 2, 1); np.array_split(v, 3); np.tile(v, (2, 2))
     np.repeat(m, 2); np.repeat(m, [1, 0, 2], 0); np.take(m, i); np.take(m, i, 1)
     np.take_along_axis(m, i, 1); np.zeros_like(i); np.ones_like(m, dtype=bool)
-    np.full_like(i, 2.5)""".replace("\n    ", "; ").split("; "),
+    np.full_like(i, 2.5); np.sum(t, 1, None, None, True); np.var(m, 0, None, None, 1)
+    np.max(m, 0, None, True); np.std(m, correction=1); np.ravel(m, order='C'); np.ravel(m, 'C')
+    np.tile(A=v, reps=2); np.linalg.solve(s, b=m); np.split(m, indices_or_sections=2, axis=1)
+    np.take(m, i, None, None, 'raise'); np.zeros_like(m, None, 'K', False); np.copy(m, 'F')
+    np.stack([v, v], 0, None, casting='same_kind'); np.hstack([i, i], dtype='f4')
+    np.vstack([i, i], dtype='f4'); np.atleast_2d(v, v[0], m); np.trace(i, dtype='f4')
+    np.linalg.trace(i, dtype='f4'); np.linalg.vecdot(m, m, axis=0); np.pad(v, 1, 'constant')
+    np.broadcast_to(v, (2, 4), True); np.rint(i); np.fabs(i.astype('i2')); np.divmod(7, v)
+    np.exp2(i.astype('i2')); np.add.outer(i, i, dtype='f4'); special.log1p(v); special.expm1(v)
+    m.var(0, 'f8', ddof=1); m.sum(out=None); m.argsort(kind='stable'); m.astype('f4', copy=False)
+    m.ravel(order='C'); np.sort(m, 0, 'mergesort'); np.concatenate(t); np.stack(m, 1)""".replace(
+        "\n    ", "; "
+    ).split("; "),
 ]
+SINCE_NUMPY_2_1 = ["np.cumulative_sum(m, axis=1)", "np.unstack(m, axis=1)"]
+EXPRESSIONS += SINCE_NUMPY_2_1 if hasattr(np, "unstack") else []
 
 
 def parts(value):
@@ -78,7 +94,27 @@ def test_each_expression_means_what_it_means_to_numpy(backend):
 
 
 def test_every_counterpart_is_among_the_expressions():
-    assert [name for name in FUNCTIONS if f"np.{name}(" not in " ".join(EXPRESSIONS)] == []
+    text = " ".join(EXPRESSIONS + SINCE_NUMPY_2_1)
+    assert [name for name in FUNCTIONS if f"np.{name}(" not in text] == []
+
+
+def test_numpys_own_defaults_may_be_passed_on():
+    m = graph.Placeholder((3, 4))
+    for function in np.sum, np.mean, np.max, np.var, np.diff, np.sort, np.ones_like, np.trace:
+        _, *optional = inspect.signature(function).parameters.values()
+        assert function(m, **{p.name: p.default for p in optional}).op == function(m).op
+
+
+def test_scipys_functions_take_small_integers_at_full_precision():
+    counts = np.uint8([1, 3, 200])
+    for function in special.gammaln, special.log_expit:
+        result = graph.run(function(graph.Constant(counts)))
+        np.testing.assert_allclose(result, function(counts.astype(float)), 1e-14)
+
+
+def test_a_weak_node_counts_as_a_python_number():
+    n = graph.BatchSize(graph.Placeholder(batched=True))
+    assert np.result_type(n, np.float32) == np.result_type(1, np.float32)
 
 
 @pytest.mark.parametrize(
@@ -96,6 +132,13 @@ def test_every_counterpart_is_among_the_expressions():
         ("np.ones(4).__iadd__(m)", "np.add cannot write a node into an array"),
         ("np.pad(m, 1, 'reflect')", "np.pad with mode='reflect'"),
         ("np.reshape(m, -1, order='F')", "np.reshape with order='F'"),
+        ("np.ravel(m, 'F')", "np.ravel with order='F'"),
+        ("m.flatten(order='F')", "ravel with order='F'"),
+        ("np.take(m, 0, mode='clip')", "np.take with mode='clip'"),
+        ("np.sum(m, 0, None, np.ones(4))", "np.sum cannot write a node into an array"),
+        ("np.zeros(shape=3, like=m)", "np.zeros has no counterpart"),
+        # Unlike LogGamma, this is NaN below 0. A ufunc's name alone does not say what it is.
+        ("special.loggamma(m)", "scipy.special.loggamma has no counterpart"),
         ("np.linalg.norm(m, 2)", "np.linalg.norm of a matrix with ord=2"),
     ],
 )

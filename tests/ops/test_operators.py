@@ -78,3 +78,33 @@ def test_reducing_a_batched_scalar_within_the_example_warns(reduce, instead):
     with pytest.warns(UserWarning, match=instead) as caught:
         assert reduce(graph.Placeholder(batched=True)).batched
     assert caught[0].filename == __file__
+
+
+def test_a_series_or_a_frame_may_stand_on_the_left():
+    pandas = pytest.importorskip("pandas")
+    a, x = np.array([[1.0, 2], [3, 4]]), graph.Placeholder(2, default=[5, 7])
+    nodes = [pandas.Series(a[0]) - x, pandas.DataFrame(a) / x]
+    np.testing.assert_equal(graph.run(nodes), [a[0] - [5, 7], a / [5, 7]])
+
+
+def test_a_type_that_opts_out_of_ufuncs_gets_its_reflected_operator():
+    class Doubling:
+        __array_ufunc__ = None
+
+        def __rmatmul__(self, x):
+            return 2 * x
+
+    assert graph.run(graph.Constant(3.0) @ Doubling()) == 6
+
+
+def test_a_list_that_holds_nodes_is_their_stack(backend):
+    t = graph.Placeholder((), True, "float32")
+    c, s = graph.Cos(t), graph.Sin(t)
+    turned = graph.Matmul([[c, -s, 0], [s, c, 0], [0, 0, 1]], np.float32([1, 0, 2]))
+    mixed = graph.Stack([turned[:2], [t, 1]])
+    results = graph.run((turned, graph.Grad(turned[1], t), mixed), {t: [0, np.pi / 2]})
+    expected = [[1, 0, 2], [0, 1, 2]], [1, 0], [[[1, 0], [0, 1]], [[0, 1], [np.pi / 2, 1]]]
+    for result, values in zip(results, expected):
+        np.testing.assert_allclose(result, np.float32(values), atol=1e-6, strict=True)
+    with pytest.raises(graph.ShapeError):
+        graph.Exp([[c, s], [c]])

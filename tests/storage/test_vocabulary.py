@@ -38,12 +38,11 @@ def words_in(path):
 def test_the_samples_and_the_table_use_every_word_and_spell_it_as_released(path):
     graph.save(path, [sample(*leaves()) for sample in SAMPLES])
     assert words_in(path) >= words_in(RELEASED)
-    unused = set(WORDS) - {name for name, _ in words_in(path)}
-    rows = [row for row in ROWS if row.operation in unused]
-    cases = [row.case("float64" if "f" in row.kinds else "int64") for row in rows]
-    graph.save(path, [case.output for case in cases])
-    assert {name for name, _ in words_in(path)} >= unused
-    assert [y.op for y in graph.load(path).outputs] == [case.output.op for case in cases]
+    used = {name for name, _ in words_in(path)}
+    outputs = [row.case("float64" if "f" in row.kinds else "int64").output for row in ROWS]
+    graph.save(path, outputs)
+    assert used | {name for name, _ in words_in(path)} >= set(WORDS)
+    assert [y.type for y in graph.load(path).outputs] == [y.type for y in outputs]
 
 
 def test_the_manual_lists_every_word_beside_its_parameters():

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterable
 from typing import TypeAlias
 
 import numpy as np
@@ -27,6 +28,9 @@ TRAFFIC = 8
 
 _SEARCHED = 7
 """Up to so many factors, every order is tried."""
+
+_PAIRED = 32
+"""Up to so many, every pair is tried at each step. That is cubic: 300 would take half a minute."""
 
 _BATCH = -1
 """The label of the batch axis."""
@@ -93,7 +97,11 @@ class Order:
     def _pair_greedily(self) -> None:
         groups = list(self._costs)
         while len(groups) > 1:
-            a, b = min(itertools.combinations(groups, 2), key=lambda pair: self._pair_cost(*pair))
+            pairs: Iterable[tuple[Group, Group]] = itertools.combinations(groups, 2)
+            if len(groups) > _PAIRED:
+                smallest = min(groups, key=lambda group: self._size(self._keeps(group)))
+                pairs = ((smallest, group) for group in groups if group != smallest)
+            a, b = min(pairs, key=lambda pair: self._pair_cost(*pair))
             self._consider(a, b)
             groups = [group for group in groups if group not in (a, b)] + [a | b]
 
