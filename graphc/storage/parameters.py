@@ -139,11 +139,6 @@ def sorted_axes(raw: Any, scope: Scope) -> Any:
     return found
 
 
-def per_axis(kind: Kind) -> Kind:
-    """One value for each axis of the first input."""
-    return lambda raw, scope: several(kind, scope.inputs[0].ndim)(raw, scope)
-
-
 def index_item(raw: Any, scope: Scope) -> Any:
     """A position, a slice as `[start, stop, step]`, or null for a new axis."""
     return (several(optional(integer), 3) if type(raw) is list else optional(integer))(raw, scope)

@@ -10,6 +10,7 @@ from graphc.ir import Leaf, Op
 from graphc.ops.custom import CustomCall
 from graphc.ops.elementwise import TABLE, Elementwise
 from graphc.storage.vocabulary import WORDS
+from graphc.transforms.loops import Results
 from tests.ops.table import ROWS
 from tests.storage.samples import SAMPLES, document_of, leaves
 
@@ -27,7 +28,7 @@ def test_every_operation_has_a_word():
     ours = {cls for cls in descendants(Op) if cls.__module__.startswith(layers)}
     final = {cls for cls in ours if ours.isdisjoint(cls.__subclasses__())}
     keys = {word.key for word in WORDS.values()}
-    assert final - keys == {Leaf, CustomCall, Elementwise}
+    assert final - keys == {Leaf, CustomCall, Elementwise, Results}
     assert {key for key in keys if isinstance(key, str)} == set(TABLE)
 
 
