@@ -31,7 +31,7 @@ class Code:
     | method | its name | the owner, then the arguments |
     | index | | the array, then one index for each axis |
     | tuple, list | | the items |
-    | dict | | keys and values in turn |
+    | dict | | a tuple for each key and its value |
     | loop | | the initial carries, then the captures |
     | result | | the loop, and the symbol in which it leaves the result |
     """
@@ -91,7 +91,7 @@ def code_of(value: Any) -> Code:
     if isinstance(value, tuple | list):
         return make("list" if isinstance(value, list) else "tuple", "", tuple(map(code_of, value)))
     if isinstance(value, dict):
-        return make("dict", "", tuple(code_of(x) for item in value.items() for x in item))
+        return make("dict", "", tuple(map(code_of, value.items())))
     if isinstance(value, slice):
         ends = ("" if end is None else str(end) for end in (value.start, value.stop))
         return make(

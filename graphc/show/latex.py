@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from graphc.errors import GraphError
-from graphc.ir import Node
+from graphc.ir import Node, bodies
 from graphc.runtime.text import Text
 from graphc.show.code import Code
 from graphc.show.formula import Formula
@@ -38,25 +38,17 @@ _FENCES = {
     "floor": r"\left\lfloor %s\right\rfloor",
     "ceil": r"\left\lceil %s\right\rceil",
 }
-_COMMANDS = {
-    "exp",
-    "log",
-    "sin",
-    "cos",
-    "tan",
-    "arcsin",
-    "arccos",
-    "arctan",
-    "sinh",
-    "cosh",
-    "tanh",
+_FUNCTIONS = {
+    "trace": r"\operatorname{tr}",
+    "batch_sum": r"\sum_{\mathrm{batch}}",
+    "batch_mean": r"\mathbb{E}_{\mathrm{batch}}",
 }
+_COMMANDS = re.compile(r"exp|log|(arc)?(sin|cos|tan)|(sin|cos|tan)h")
+_GREEK = re.compile(
+    r"alpha|beta|epsilon|zeta|eta|iota|kappa|mu|nu|rho|tau|chi"
+    r"|[Gg]amma|[Dd]elta|[Tt]heta|[Ll]ambda|[Xx]i|[Pp]i|[Ss]igma|[Pp]hi|[Pp]si|[Oo]mega"
+)
 _WORDS = {"inf": r"\infty", "nan": r"\mathrm{NaN}", "...": r"\ldots", "None": r"\ast"}
-_GREEK = {
-    *("alpha", "beta", "gamma", "delta", "epsilon", "zeta", "eta", "theta", "iota", "kappa"),
-    *("lambda", "mu", "nu", "xi", "pi", "rho", "sigma", "tau", "phi", "chi", "psi", "omega"),
-    *("Gamma", "Delta", "Theta", "Lambda", "Xi", "Pi", "Sigma", "Phi", "Psi", "Omega"),
-}
 
 _MOST_NODES_DISPLAYED = 400
 _MOST_LINES_DISPLAYED = 12
@@ -66,7 +58,8 @@ _LONGEST_DISPLAY = 3000
 def latex(node: Node) -> str:
     """`formula(node)` as LaTeX, without dollar signs. Shared parts follow, after "where"."""
     *earlier, last = _rows(Formula.of(node))
-    return Text(last + r" \quad \text{where} \quad " * bool(earlier) + r", \quad ".join(earlier))
+    where = r", \quad ".join(earlier).replace(r":, \quad ", ": ")
+    return Text(rf"{last} \quad \text{{where}} \quad {where}" if earlier else last)
 
 
 def display(node: Node) -> str | None:
@@ -90,8 +83,7 @@ def _is_small(root: Node) -> bool:
     seen, stack = {root}, [root]
     while stack and len(seen) <= _MOST_NODES_DISPLAYED:
         node = stack.pop()
-        body = getattr(node.op, "body", None)
-        new = {*node.inputs, *(body.outputs if body else ())} - seen
+        new = {*node.inputs, *(x for body in bodies(node.op) for x in body.outputs)} - seen
         seen |= new
         stack += new
     return not stack
@@ -110,7 +102,7 @@ def _upright(name: str) -> str:
 
 
 def _letter(name: str) -> str:
-    if name in _GREEK:
+    if _GREEK.fullmatch(name):
         return f"\\{name}"
     return name if len(name) == 1 and name.isascii() else _upright(name)
 
@@ -151,31 +143,43 @@ class _Printer:
         return ", ".join(map(self.text, codes))
 
     def _bare(self, code: Code) -> tuple[str, int]:
-        inputs = code.inputs
-        match code.kind:
-            case "symbol":
+        match code:
+            case Code("symbol"):
                 return self._names[code], _ATOM
-            case "binary" | "real":
-                return self._binary(inputs[0], code.text, inputs[1])
-            case "unary":
-                sign = "-" if code.text == "-" else r"\neg "
-                return sign + self.text(inputs[0], _HADAMARD), _SUM
-            case "call":
-                return self._call(code.text, inputs)
-            case "method" if code.text == "astype" and inputs[1].text == "float64":
-                return self._bare(inputs[0])
-            case "method":
-                return self._call(code.text, inputs)
-            case "attribute":
-                return self._attribute(inputs[0], code.text)
-            case "keyword":
-                return f"{_upright(code.text)} = {self.text(inputs[0])}", _RELATION
-            case "index":
-                return self._index(inputs[0], inputs[1:])
-            case "tuple":
-                return rf"\left({self._items(inputs)}\right)", _ATOM
-            case "list":
-                return rf"\left[{self._items(inputs)}\right]", _ATOM
+            case Code("binary" | "real", sign, [a, b]):
+                return self._binary(a, sign, b)
+            case Code("unary", sign, [x]):
+                return ("-" if sign == "-" else r"\neg ") + self.text(x, _HADAMARD), _SUM
+            case Code("method", "astype", [x, Code(_, "float64")]) | Code("call", "array", [x, *_]):
+                return self._bare(x)
+            case Code("call", name, [x]) if name in _FENCES:
+                return _FENCES[name] % self.text(x), _ATOM
+            case Code("call", "outer", [a, b]):
+                return self._product(self.text(a, _PRODUCT), self._turned(b))
+            case Code("call", "linalg.inv", [a]):
+                return f"{self.text(a, _ATOM)}^{{-1}}", _POWER
+            case Code("call", "linalg.solve", [a, b]):
+                return self._product(f"{self.text(a, _ATOM)}^{{-1}}", self.text(b, _PRODUCT))
+            case Code("call", "eye") if not self._taken["I"]:
+                return "I", _ATOM
+            case Code("call" | "method", name, arguments):
+                return rf"{self._function(name)}\left({self._items(arguments)}\right)", _ATOM
+            case Code("attribute", "T", [a]):
+                return self._turned(a), _POWER
+            case Code("attribute", "sign", [Code(inputs=[a])]):
+                return rf"\operatorname{{sign}}\left(\det {self.text(a, _ATOM)}\right)", _POWER
+            case Code("attribute", "logabsdet", [Code(inputs=[a])]):
+                return rf"\log \left|\det {self.text(a, _ATOM)}\right|", _PRODUCT
+            case Code("keyword", name, [value]):
+                return f"{_upright(name)} = {self.text(value)}", _RELATION
+            case Code("index", _, [array, *indices]):
+                owner = self.text(array, _ATOM)
+                owner = f"{{{owner}}}" if "_" in owner else owner
+                return f"{owner}_{{{self._items(indices)}}}", _POWER
+            case Code("tuple", _, items):
+                return rf"\left({self._items(items)}\right)", _ATOM
+            case Code("list", _, items):
+                return rf"\left[{self._items(items)}\right]", _ATOM
         return _literal(code.text)
 
     def _binary(self, a: Code, sign: str, b: Code) -> tuple[str, int]:
@@ -190,19 +194,19 @@ class _Printer:
             fraction = rf"\frac{{{self.text(a)}}}{{{self.text(b)}}}"
             return (fraction, _PRODUCT) if sign == "/" else (_FENCES["floor"] % fraction, _ATOM)
         if sign == "@" and a.ndim == 1 and b.ndim == 2:
-            return rf"{self._turned(b)} \, {self.text(a, _PRODUCT)}", _PRODUCT
+            return self._product(self._turned(b), self.text(a, _PRODUCT))
         if sign == "@" and a.ndim == 1:
-            return rf"{self._row(a)} \, {self.text(b, _PRODUCT)}", _PRODUCT
+            return self._product(self._row(a), self.text(b, _PRODUCT))
         level = _HADAMARD if sign == "*" and a.ndim and b.ndim else _PRODUCT
-        left, right = self._first_factor(a, level), self.text(b, level)
+        # A sign in front of a product needs no brackets.
+        left = "-" + self.text(a.inputs[0], level) if a.is_a("unary", "-") else self.text(a, level)
+        return self._product(left, self.text(b, level), level)
+
+    def _product(self, left: str, right: str, level: int = _PRODUCT) -> tuple[str, int]:
+        if right.startswith("-"):  # It would read as a difference.
+            right = rf"\left({right}\right)"
         joint = r"\odot" if level == _HADAMARD else r"\cdot" if right[0].isdigit() else r"\,"
         return f"{left} {joint} {right}", level
-
-    def _first_factor(self, code: Code, level: int) -> str:
-        """A sign in front of a product needs no brackets."""
-        if code.is_a("unary", "-"):
-            return "-" + self.text(code.inputs[0], level)
-        return self.text(code, level)
 
     def _row(self, vector: Code) -> str:
         if vector.text == "@" and [x.ndim for x in vector.inputs] == [1, 2]:
@@ -216,46 +220,14 @@ class _Printer:
             return rf"{self.text(code.inputs[0], _ATOM)}^{{-\top}}"
         return rf"{self.text(code, _ATOM)}^{{\top}}"
 
-    def _attribute(self, owner: Code, name: str) -> tuple[str, int]:
-        if name == "T":
-            return self._turned(owner), _POWER
-        determinant = rf"\det {self.text(owner.inputs[0], _ATOM)}"
-        if name == "sign":
-            return rf"\operatorname{{sign}}\left({determinant}\right)", _POWER
-        return rf"\log \left|{determinant}\right|", _PRODUCT
-
-    def _index(self, array: Code, items: Sequence[Code]) -> tuple[str, int]:
-        owner = self.text(array, _ATOM)
-        return (f"{{{owner}}}" if "_" in owner else owner) + f"_{{{self._items(items)}}}", _POWER
-
-    def _call(self, name: str, arguments: Sequence[Code]) -> tuple[str, int]:
-        first, last = (arguments[0], arguments[-1]) if arguments else (None, None)
-        if first is not None and last is not None:
-            if name in _FENCES and len(arguments) == 1:
-                return _FENCES[name] % self.text(first), _ATOM
-            if name == "outer":
-                return rf"{self.text(first, _PRODUCT)} \, {self._turned(last)}", _PRODUCT
-            if name == "linalg.inv":
-                return f"{self.text(first, _ATOM)}^{{-1}}", _POWER
-            if name == "linalg.solve":
-                return rf"{self.text(first, _ATOM)}^{{-1}} \, {self.text(last, _PRODUCT)}", _PRODUCT
-            if name == "eye" and not self._taken["I"]:
-                return "I", _ATOM
-            if name == "array":
-                return self._bare(first)
-        return rf"{self._function(name)}\left({self._items(arguments)}\right)", _ATOM
-
     def _function(self, name: str) -> str:
-        if name in _COMMANDS:
+        if _COMMANDS.fullmatch(name):
             return f"\\{name}"
         if name == "sigmoid" and not self._taken[r"\sigma"]:
             return r"\sigma"
-        if name in ("batch_sum", "batch_mean"):
-            return {"batch_sum": r"\sum", "batch_mean": r"\mathbb{E}"}[name] + r"_{\mathrm{batch}}"
-        short = {"trace": "tr"}.get(name, name.rpartition(".")[2])
-        return (
-            rf"\operatorname{{{short}}}" if short.isalnum() and short.isascii() else _upright(short)
-        )
+        short = name.rpartition(".")[2]
+        is_plain = short.isalnum() and short.isascii()
+        return _FUNCTIONS.get(name, rf"\operatorname{{{short}}}" if is_plain else _upright(short))
 
 
 def _literal(text: str) -> tuple[str, int]:
@@ -267,7 +239,5 @@ def _literal(text: str) -> tuple[str, int]:
     if re.fullmatch(r"[-0-9.:]+", text):
         return text, _ATOM
     # A string is the labels of an einsum, or the user's name of a batch.
-    words = re.sub(r"[^\w,>]", "", text).split(">")
-    return r" \to ".join(map(_upright, filter(None, words))) + r" \to ()" * text.endswith(
-        ">'"
-    ), _ATOM
+    words = r" \to ".join(map(_upright, re.findall(r"[^>]+", re.sub(r"[^\w,>]", "", text))))
+    return words + r" \to ()" * text.endswith(">'"), _ATOM

@@ -21,59 +21,49 @@ class PythonPrinter:
 
     def line(self, line: Line) -> str:
         """One statement, indented."""
-        indent, value = "    " * line.depth, self.text(line.value)
-        if line.target is None:
-            return indent + value
-        target = self.text(line.target)
-        if line.target.kind == "tuple":
-            target, value = self._items(line.target.inputs), self._items(line.value.inputs)
-        return (
-            f"{indent}for {target} in {value}:" if line.is_loop else f"{indent}{target} = {value}"
+        target, value, depth, is_loop = line
+        if target is None:
+            return self.text(value)
+        left, right = (
+            self._items(x.inputs if target.kind == "tuple" else [x]) for x in (target, value)
         )
+        return "    " * depth + (f"for {left} in {right}:" if is_loop else f"{left} = {right}")
 
     def text(self, code: Code, level: int = 0) -> str:
         """The expression, in brackets if it binds more loosely than `level`."""
-        text = self._bare(code)
-        return f"({text})" if _precedence(code) < level else text
+        if code.kind in ("binary", "real"):
+            (a, b), own = code.inputs, _PRECEDENCE[code.text]
+            left = self.text(a, own + (own in (_COMPARISON, _POWER)))
+            text = f"{left} {code.text} {self.text(b, _UNARY if own == _POWER else own + 1)}"
+        elif code.kind == "unary":
+            text, own = code.text + self.text(code.inputs[0], _UNARY), _UNARY
+        else:
+            text, own = self._atom(code), _ATOM
+        return f"({text})" if own < level else text
 
-    def _bare(self, code: Code) -> str:
-        inputs = code.inputs
-        match code.kind:
-            case "symbol":
+    def _atom(self, code: Code) -> str:
+        match code:
+            case Code("symbol"):
                 return self._names[code]
-            case "word":
-                return self._qualify(code.text)
-            case "call":
-                return f"{self._qualify(code.text)}({self._items(inputs)})"
-            case "keyword":
-                return f"{code.text}={self.text(inputs[0])}"
-            case "binary" | "real":
-                own = _precedence(code)
-                left = own + (own in (_COMPARISON, _POWER))
-                right = _UNARY if own == _POWER else own + 1
-                return f"{self.text(inputs[0], left)} {code.text} {self.text(inputs[1], right)}"
-            case "unary":
-                return code.text + self.text(inputs[0], _UNARY)
-            case "attribute":
-                return f"{self.text(inputs[0], _ATOM)}.{code.text}"
-            case "method":
-                return f"{self.text(inputs[0], _ATOM)}.{code.text}({self._items(inputs[1:])})"
-            case "index":
-                return f"{self.text(inputs[0], _ATOM)}[{self._items(inputs[1:])}]"
-            case "tuple":
-                return f"({self._items(inputs)}{',' * (len(inputs) == 1)})"
-            case "list":
-                return f"[{self._items(inputs)}]"
-            case "dict":
-                pairs = zip(map(self.text, inputs[::2]), map(self.text, inputs[1::2]))
-                return "{" + ", ".join(f"{key}: {value}" for key, value in pairs) + "}"
+            case Code("word", name):
+                return self._qualify(name)
+            case Code("call", name, arguments):
+                return f"{self._qualify(name)}({self._items(arguments)})"
+            case Code("keyword", name, [value]):
+                return f"{name}={self.text(value)}"
+            case Code("attribute", name, [owner]):
+                return f"{self.text(owner, _ATOM)}.{name}"
+            case Code("method", name, [owner, *arguments]):
+                return f"{self.text(owner, _ATOM)}.{name}({self._items(arguments)})"
+            case Code("index", _, [array, *indices]):
+                return f"{self.text(array, _ATOM)}[{self._items(indices)}]"
+            case Code("tuple", _, items):
+                return f"({self._items(items)}{',' * (len(items) == 1)})"
+            case Code("list", _, items):
+                return f"[{self._items(items)}]"
+            case Code("dict", _, pairs):
+                return "{" + ", ".join(": ".join(map(self.text, x.inputs)) for x in pairs) + "}"
         return code.text
 
     def _items(self, codes: Iterable[Code]) -> str:
         return ", ".join(map(self.text, codes))
-
-
-def _precedence(code: Code) -> int:
-    if code.kind in ("binary", "real"):
-        return _PRECEDENCE[code.text]
-    return _UNARY if code.kind == "unary" else _ATOM

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from graphc.show.code import Code, call, real, transposed, unary
 
-_SYMMETRIC = ("eye", "diag")
 _REDUCTIONS = ("sum", "mean", "max", "min", "var", "std", "logsumexp", "linalg.norm")
 
 
@@ -14,28 +15,33 @@ def regrouped(code: Code) -> Code:
 
 
 def _regrouped(code: Code) -> Code:
-    code = code.with_inputs(map(_regrouped, code.inputs))
-    if code.kind == "real":
-        return _joined(code.inputs[0], code.text, code.inputs[1])
-    if code.is_a("unary", "-"):
-        return _negated(code.inputs[0]) or _signed(code.inputs[0])
-    if code.is_a("attribute", "T"):
-        return _turned(code.inputs[0])
-    return _kept_axis(code) if code.kind == "index" else code
+    match code := code.with_inputs(map(_regrouped, code.inputs)):
+        case Code("real", sign, [a, b]):
+            return _joined(a, sign, b)
+        case Code("unary", "-", [x]):
+            return _negated(x) or _signed(x)
+        case Code("attribute", "T", [x]):
+            return _turned(x)
+        case Code("index", _, [x, *items]):
+            return _kept_axis(x, items) or code
+    return code
 
 
 def _joined(a: Code, sign: str, b: Code) -> Code:
-    """`a + (b - c)` is `a + b - c`, and `2 * (A @ x)` is `2 * A @ x`."""
+    """`a + (b - c)` is `a + b - c`, `2 * (A @ x)` is `2 * A @ x`, and `inv(A) @ b` is `solve`."""
     if b.kind == "real":
-        inner, last = b.inputs
-        if sign == "+" and b.text in "+-":
-            return _joined(_joined(a, "+", inner), b.text, last)
-        if sign == "*" and (b.text in "*/" or (b.text == "@" and not a.ndim)):
-            return real(_joined(a, "*", inner), b.text, last)
-    if sign == "+" and a.is_a("attribute", "T") and a.inputs[0] is b:
+        goes_on = (
+            b.text in "+-" if sign == "+" else b.text in "*/" or (b.text == "@" and not a.ndim)
+        )
+        if sign in "+*" and goes_on:
+            return real(_joined(a, sign, b.inputs[0]), b.text, b.inputs[1])
+    turned = a.is_a("attribute", "T")
+    plain = a.inputs[0] if turned else a
+    if sign == "+" and turned and plain is b:
         return real(b, "+", a)
-    if sign == "@" and (solved := _solved(a, b)):
-        return solved
+    if sign == "@" and plain.is_a("call", "linalg.inv") and a.ndim == 2 >= b.ndim:
+        matrix = transposed(plain.inputs[0], (1, 0) if turned else (0, 1))
+        return call("linalg.solve", matrix, b).with_ndim(b.ndim)
     return real(a, sign, b)
 
 
@@ -64,15 +70,6 @@ def _is_float(code: Code) -> bool:
     return not code.text.isdigit()
 
 
-def _solved(a: Code, b: Code) -> Code | None:
-    """`inv(A) @ b` is `solve(A, b)`."""
-    inverse = a.inputs[0] if a.is_a("attribute", "T") else a
-    if not inverse.is_a("call", "linalg.inv") or a.ndim != 2 or b.ndim > 2:
-        return None
-    matrix = inverse.inputs[0] if inverse is a else transposed(inverse.inputs[0], (1, 0))
-    return call("linalg.solve", matrix, b).with_ndim(b.ndim)
-
-
 def _negated(code: Code) -> Code | None:
     """`-code` with no sign in front, if it has a difference as a factor."""
     if code.is_a("unary", "-"):
@@ -89,7 +86,7 @@ def _negated(code: Code) -> Code | None:
     for position in positions:
         if opposite := _negated(code.inputs[position]):
             return code.with_inputs(
-                [*code.inputs[:position], opposite, *code.inputs[position + 1 :]]
+                opposite if i == position else x for i, x in enumerate(code.inputs)
             )
     return None
 
@@ -105,7 +102,7 @@ def _signed(code: Code) -> Code:
 
 def _turned(code: Code) -> Code:
     """The transpose of a matrix, pushed inwards wherever that saves transposes."""
-    if code.ndim == 0 or code.is_a("call", *_SYMMETRIC):
+    if code.ndim == 0 or code.is_a("call", "eye", "diag"):
         return code
     if code.is_a("call", "outer"):
         return code.with_inputs(code.inputs[::-1])
@@ -123,19 +120,13 @@ def _transposes(code: Code) -> int:
     return code.is_a("attribute", "T") + sum(map(_transposes, code.inputs))
 
 
-def _kept_axis(code: Code) -> Code:
-    """`sum(x, axis=1)[:, None]` is `sum(x, axis=1, keepdims=True)`."""
-    reduced, *items = code.inputs
-    if reduced.is_a("real", "*", "/") and not all(x.ndim for x in reduced.inputs):
-        parts = (_kept_axis(code.with_inputs([x, *items])) if x.ndim else x for x in reduced.inputs)
-        pushed = reduced.with_inputs(parts)
-        is_kept = any(
-            x.kind == "call" and x.ndim == code.ndim > reduced.ndim for x in pushed.inputs
-        )
-        return pushed.with_ndim(code.ndim) if is_kept else code
-    if not reduced.is_a("call", *_REDUCTIONS) or not reduced.inputs[-1].is_a("keyword", "axis"):
-        return code
-    axis = reduced.inputs[-1].inputs[0].text
-    if not axis.isdigit() or [x.text for x in items] != [":"] * int(axis) + ["None"]:
-        return code
-    return call(reduced.text, *reduced.inputs, keepdims=True).with_ndim(code.ndim)
+def _kept_axis(reduced: Code, items: Sequence[Code]) -> Code | None:
+    """`sum(x, axis=1)[:, None]` is `sum(x, axis=1, keepdims=True)`, beside scalars too."""
+    match reduced:
+        case Code("real", "*" | "/" as sign, [a, b]) if not (a.ndim and b.ndim):
+            left, right = (_kept_axis(x, items) if x.ndim else x for x in (a, b))
+            return real(left, sign, right) if left and right and reduced.ndim else None
+        case Code("call", name, [*_, Code("keyword", "axis", [axis])]) if name in _REDUCTIONS:
+            if axis.text.isdigit() and [x.text for x in items] == [":"] * int(axis.text) + ["None"]:
+                return call(name, *reduced.inputs, keepdims=True).with_ndim(reduced.ndim + 1)
+    return None

@@ -111,7 +111,7 @@ class Speller:
                 value = np.array(op.value).astype(node.dtype).item()
                 fill = None if repr(value) in ("0", "0.0", "False") else value
                 widths = one_or_all(((0, 0),) * lead + op.widths)
-                return call("pad", *xs, widths, constant_values=fill)
+                return call("pad", *xs, widths, constant_values=fill) if widths else xs[0]
             case ops.DiagonalOp():
                 axes = (op.axis1 + lead, op.axis2 + lead)
                 return call("diagonal", *xs, op.offset, *(() if axes == (0, 1) else axes))

@@ -23,6 +23,8 @@ from graphc.show.python import PythonPrinter
 from graphc.show.spelling import MOST_WRITTEN_OUT, Speller, array, axis_argument, number
 
 _BUILTINS = ("range", "reversed", "len", "bytes.fromhex")
+_RESERVED = {"np", "math", "bytes", "list", "map", "sum", "tuple", "zip", *HELPERS, *_BUILTINS}
+"""Constants are global, so they must not hide a built-in that a helper calls."""
 
 
 def to_python(fetches: Any, inputs: Sequence[Node], name: str = "f") -> str:
@@ -32,10 +34,10 @@ def to_python(fetches: Any, inputs: Sequence[Node], name: str = "f") -> str:
     is written out with its present value. The function also takes `seed` if the graph draws, and
     `n` if no input tells the number of examples.
     """
-    if not isinstance(name, str) or name != identifier(name) or name in _reserved():
+    if not isinstance(name, str) or name != identifier(name) or name in _RESERVED:
         raise GraphError(f"to_python cannot call a function {name!r}: give another identifier")
     form, given = Form(signature(fetches)), _checked(inputs)
-    others = [x for x in placeholders(form.outputs) if x not in set(given)]
+    others = [x for x in placeholders(form.outputs) if x not in given]
     prepared = Prepared(Computation((*given, *others), tuple(form.outputs)))
     lowered = prepared.lowered
 
@@ -55,12 +57,7 @@ def to_python(fetches: Any, inputs: Sequence[Node], name: str = "f") -> str:
     return speller.source(name, body.lines, code_of(form.rebuild(results)))
 
 
-def _reserved() -> set[str]:
-    """Constants are global, so they must not hide a built-in that a helper calls."""
-    return {"np", "math", "bytes", "list", "map", "sum", "tuple", "zip", *HELPERS, *_BUILTINS}
-
-
-def _checked(inputs: Any) -> list[Node]:
+def _checked(inputs: Any) -> dict[Node, None]:
     given = [inputs] if isinstance(inputs, Node) else inputs
     if not isinstance(given, list | tuple):
         raise GraphError(f"to_python needs a list of inputs, not {inputs!r:.60}")
@@ -69,7 +66,7 @@ def _checked(inputs: Any) -> list[Node]:
             raise GraphError(f"An input must be a Placeholder or a Variable, not {x!r:.60}")
     if len(set(given)) < len(given):
         raise GraphError("to_python got the same input twice")
-    return list(given)
+    return dict.fromkeys(given)
 
 
 class _WholeBatches(Speller):
@@ -116,23 +113,16 @@ class _WholeBatches(Speller):
             return self._constant(Constant(node.value), node.name)
         if isinstance(node, Constant):
             return self._constant(node, node.name) if node.shape else array(node)
-        operands = self._operands(node)
-        code = self._across_examples(node, operands) or self.primitive(node, operands)
-        if code is None:
-            message = f"to_python cannot write {label(node)} with NumPy alone"
-            raise GraphError(message, node.source)
-        return code
-
-    def _operands(self, node: Node) -> list[Code]:
-        """A number beside an array of its dtype needs no dtype of its own."""
-        operands = [self.codes[x] for x in node.inputs]
-        last = node.inputs[-2:]
-        if isinstance(node.op, ops.Elementwise) and len(last) == 2:
-            for position, x in enumerate(last, -2):
+        xs = [self.codes[x] for x in node.inputs]
+        if isinstance(node.op, ops.Elementwise) and len(xs) > 1:
+            # One number needs no dtype of its own, since the operand beside it has that.
+            for position, x in enumerate(node.inputs[-2:], -2):
                 if isinstance(x, Constant) and not x.shape and x.dtype.kind != "b":
-                    operands[position] = number(x)
+                    xs[position] = number(x)
                     break
-        return operands
+        if code := self._across_examples(node, xs) or self.primitive(node, xs):
+            return code
+        raise GraphError(f"to_python cannot write {label(node)} with NumPy alone", node.source)
 
     def _constant(self, node: Constant, name: str | None) -> Code:
         value = array(node) if node.size <= MOST_WRITTEN_OUT else _from_bytes(node)
@@ -185,14 +175,13 @@ class _WholeBatches(Speller):
     def source(self, name: str, lines: list[Line], result: Code) -> str:
         """The module: imports, constants, helpers, and the function."""
         seeds = [self._seed] if self._seed else []
-        opening = [line for line in self._opening if _is_needed(line, lines, result)]
+        used = set(topological([result, *(line.value for line in lines)]))
+        opening = [x for x in self._opening if x.target in used or x.value.text != "len"]
         everything = [*self._constants, *opening, *lines, Line(None, result)]
-        names = distinct_names([*self._parameters, *seeds], everything, {name, *_reserved()})
+        names = distinct_names([*self._parameters, *seeds], everything, {name, *_RESERVED})
         printer = PythonPrinter(names, _qualified)
 
-        called = {
-            x.text for x in topological(line.value for line in everything) if x.kind == "call"
-        }
+        called = {x.text for x in used if x.kind == "call"}
         helpers = [text for helper, text in HELPERS.items() if helper in called]
         parameters = [names[x] for x in self._parameters] + [f"{names[x]}=0" for x in seeds]
         function = [
@@ -205,12 +194,6 @@ class _WholeBatches(Speller):
         constants = "\n".join(map(printer.line, self._constants))
         parts = ["\n\n".join(filter(None, [imports, constants])), *helpers, "\n".join(function)]
         return Text("\n\n\n".join(parts) + "\n")
-
-
-def _is_needed(line: Line, lines: list[Line], result: Code) -> bool:
-    if not line.value.is_a("call", "len"):
-        return True
-    return line.target in set(topological([result, *(other.value for other in lines)]))
 
 
 def _qualified(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Each rewrite of the algebra: what it gives, that it alone gives it, and that it is true."""
+"""Each rewrite of the algebra: what it gives, that no other does, and that it is true by itself."""
 
 import numpy as np
 import pytest
@@ -65,11 +65,13 @@ def test_rewrite(name, monkeypatch):
     value = graph.run(node, feeds, backend="numpy")
     np.testing.assert_allclose(formula_value(node, feeds), value)
 
-    others = Rewrites(reading.REWRITES)
-    others._rows = [row for row in others._rows if row[1].__name__ != name]
-    monkeypatch.setattr(reading, "REWRITES", others)
-    assert formula(node) != text
-    np.testing.assert_allclose(formula_value(node, feeds), value)
+    rows = reading.REWRITES._rows
+    for alone in (False, True):
+        table = Rewrites()
+        table._rows = [row for row in rows if (row[1].__name__ == name) == alone]
+        monkeypatch.setattr(reading, "REWRITES", table)
+        assert alone or formula(node) != text
+        np.testing.assert_allclose(formula_value(node, feeds), value)
 
 
 def test_what_a_formula_cancels_still_runs(backend):

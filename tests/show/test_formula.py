@@ -58,6 +58,7 @@ def test_no_bracket_is_needless(name):
         ((s > 0) & (r < s), "(s > 0) & (r < s)"),
         (0.1 * s * 3, "0.3 * s"),
         (s / 3, "s / 3"),
+        (graph.Pad(s, []), "s"),
         (graph.BroadcastTo(s, (4,)).sum() * 2, "8 * s"),
         (graph.Trace(s * np.eye(3)) + (r * np.eye(4)).sum(), "3 * s + 4 * r"),
         (
