@@ -40,6 +40,8 @@ class Code:
     text: str = ""
     inputs: tuple[Code, ...] = ()
     ndim: int = 0
+    is_bare: bool = False
+    """Whether it may be one of Python's own numbers, which lack NumPy's methods."""
     loop: Loop | None = None
 
     def is_a(self, kind: str, *texts: str) -> bool:
@@ -68,6 +70,7 @@ class Loop(NamedTuple):
     """The symbol of each list of results, and what a step puts in it."""
 
 
+_OF_BARE_NUMBERS = {"literal", "word", "unary", "binary", "real"}
 _made: WeakValueDictionary[Hashable, Code] = WeakValueDictionary()
 
 
@@ -76,12 +79,13 @@ def make(kind: str, text: str, inputs: tuple[Code, ...] = (), ndim: int | None =
     if ndim is None:
         ndim = max((x.ndim for x in inputs), default=0)
     key = (kind, text, ndim, *map(id, inputs))
-    return _made.setdefault(key, Code(kind, text, inputs, ndim))
+    is_bare = kind in _OF_BARE_NUMBERS and all(x.is_bare for x in inputs)
+    return _made.setdefault(key, Code(kind, text, inputs, ndim, is_bare))
 
 
-def symbol(name: str = "", ndim: int = 0) -> Code:
+def symbol(name: str = "", ndim: int = 0, is_bare: bool = False) -> Code:
     """A new variable. Without a name it is a temporary; a name that ends in `#` is numbered."""
-    return Code("symbol", name or "t#", (), ndim)
+    return Code("symbol", name or "t#", (), ndim, is_bare)
 
 
 def code_of(value: Any) -> Code:

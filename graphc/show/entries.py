@@ -57,7 +57,8 @@ def _taken_apart(node: Node, xs: Sequence[Entries]) -> Iterable[Any] | None:
         case ops.Elementwise():
             return (_folded(op(*row)) for row in np.broadcast(*xs))
         case IndexOp(key):
-            return xs[0][*(slice(*item) if type(item) is tuple else item for item in key), ...].flat
+            at: list[Any] = [slice(*item) if isinstance(item, tuple) else item for item in key]
+            return xs[0][(*at, ...)].ravel()
         case ReduceSumOp(axes) if node.dtype.kind == "f" and not op.over_batch:
             return xs[0].sum(axes, keepdims=True).flat if axes else xs[0].flat
         case ops.View() | ops.ReshapeOp() | ops.ConcatenateOp():

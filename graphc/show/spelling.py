@@ -149,7 +149,7 @@ class Speller:
                 part = "logabsdet" if isinstance(op, LogDetOp) else "sign"
                 return make("attribute", part, (call("linalg.slogdet", *xs),))
             case ops.ScanOp():
-                return Code("loop", inputs=tuple(xs), loop=self._loop(op))
+                return Code("loop", inputs=tuple(xs), loop=self._loop(op, xs))
             case Output(position):
                 return self._result(position, node, xs[0])
         return None
@@ -167,9 +167,10 @@ class Speller:
         is_large = len(labels) > 1 and self.lead(node) + op.over_batch
         return einsum(xs, labels, output, optimize=True if is_large else None)
 
-    def _loop(self, op: ops.ScanOp) -> Loop:
+    def _loop(self, op: ops.ScanOp, xs: Sequence[Code]) -> Loop:
         counter, body = symbol("i"), op.body
-        carries, sequences, captures = op.split([symbol("carry#", x.ndim) for x in body.inputs])
+        own = [symbol("carry#", x.ndim, code.is_bare) for x, code in zip(body.inputs, xs)]
+        carries, sequences, captures = op.split(own)
         steps = [
             index(whole, [*[ALL] * self.lead(x), counter]).with_ndim(x.ndim)
             for whole, x in zip(sequences, body.inputs[op.carries :])
@@ -199,22 +200,17 @@ def _elementwise(op: ops.Elementwise, node: Node, xs: Sequence[Code]) -> Code:
     if op.function in _OPERATORS:
         return binary(x, _OPERATORS[op.function], xs[1])
     match op.function:
-        case "invert" if node.dtype == bool and _may_be_pythons(x):
+        case "invert" if node.dtype == bool and x.is_bare:  # `~True` is -2.
             return call("logical_not", x)
         case "negative" | "invert":
             return unary("-" if op.function == "negative" else "~", x)
         case "square":
             return binary(x, "**", 2)
-        case "cast" if not x.inputs and x.kind != "symbol":
+        case "cast" if x.is_bare or (x.kind == "call" and not x.inputs):
             return call(node.dtype.name, x)
         case "cast":
             return method(x, "astype", node.dtype)
     return call({"loggamma": "gammaln"}.get(op.function, op.function), *op.params, *xs)
-
-
-def _may_be_pythons(code: Code) -> bool:
-    """Whether a condition may be on bare numbers alone. `~` of Python's own True is -2."""
-    return all(x.kind != "symbol" and not x.ndim for x in code.inputs) and code.kind == "binary"
 
 
 def number(node: Constant) -> Code:

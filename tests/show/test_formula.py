@@ -148,6 +148,14 @@ def test_a_cast_is_left_out_only_beside_a_float():
 
 def test_a_condition_on_bare_numbers_is_negated_as_a_condition():
     assert formula_value(~(graph.Constant(1.0) >= 0), {}) == np.False_
+    assert formula_value((graph.Constant(1.0) >= 0).astype("int8"), {}) == 1
+
+
+def test_so_is_one_on_a_carry_that_starts_as_a_bare_number():
+    def step(total, value):
+        return graph.Where(~((total > -1) & (total < 1)), total, total + 2 + 0 * value), None
+
+    assert formula_value(graph.Scan(step, 0.0, y)[0], FEEDS) == 2
 
 
 def test_a_tie_is_not_taken_for_a_guard():
