@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from graphc import backends, graph
 from graphc.backends.base import single_threaded
-from tests.runtime.cases import assert_all_close, random_graph, random_lengths
+from tests.runtime.cases import Reader, assert_all_close, random_graph, random_lengths
 
 da = pytest.importorskip("dask.array")
 import dask  # noqa: E402
@@ -94,7 +94,12 @@ def test_a_task_keeps_to_its_own_thread(backend, x):
     assert run(Alone()(x), {x: da.from_array(DATA, 20)}).compute().all()
 
 
-def test_chunks_are_not_held_from_one_pass_to_the_next(backend, x):
+@pytest.mark.parametrize(
+    "change",
+    [lambda a: a, lambda a: a[::-1], lambda a: a.rechunk((2, 3)), lambda a: a.T[[0, 1, 2]].T],
+    ids=["plain", "slice", "rechunk", "take"],
+)
+def test_chunks_are_not_held_from_one_pass_to_the_next(x, change):
     alive, most = weakref.WeakValueDictionary(), []
 
     def load(block):
@@ -103,10 +108,22 @@ def test_chunks_are_not_held_from_one_pass_to_the_next(backend, x):
         most.append(len(alive))
         return rows
 
-    feed = da.from_array(DATA, (1, 3)).map_blocks(load, meta=DATA[:0])
-    variance = run(graph.BatchVariance(x), {x: feed})
+    feed = change(da.from_array(DATA, (1, 3)).map_blocks(load, meta=DATA[:0]))
+    variance = run(graph.BatchVariance(x), {x: feed}, backend="numpy")
+    variance.dask.validate()
     assert_allclose(variance.compute(scheduler="sync"), DATA.var(0))
     assert len(most) == 80 and max(most) < 20
+
+
+def test_a_feed_that_is_not_dasks_is_read_by_the_tasks(x, tmp_path):
+    np.save(tmp_path / "rows.npy", np.zeros_like(DATA))
+    mapped = np.load(tmp_path / "rows.npy", "r+")
+    reader = Reader(mapped)
+    lazy = [run(graph.BatchVariance(x), {x: feed}, batch_size=30) for feed in (mapped, reader)]
+    mapped[:] = DATA
+    assert not reader.reads
+    assert_allclose(dask.compute(*lazy), [DATA.var(0)] * 2)
+    assert sorted(reader.reads) == [10, 10, 30, 30]
 
 
 def test_variables_are_sent_once(x):
@@ -136,6 +153,7 @@ def test_a_cluster_survives_the_loss_of_a_worker(x, tmp_path):
     feed = da.from_array(DATA, (2, 3)).map_blocks(load, meta=DATA[:0])
     lazy = run((each, graph.Grad(graph.ReduceMean(each**2), w)), {x: feed})
     with (
+        dask.config.set({"distributed.comm.timeouts.connect": "8s"}),  # To give up on the lost one.
         distributed.LocalCluster(
             n_workers=2,
             threads_per_worker=1,
@@ -144,9 +162,17 @@ def test_a_cluster_survives_the_loss_of_a_worker(x, tmp_path):
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
         ) as cluster,
-        distributed.Client(cluster),
+        distributed.Client(cluster) as client,
     ):
         results = dask.compute(*lazy)
+        rows = da.from_array(DATA, (10, 3))
+        for feed in (
+            (rows + 1).persist(),
+            rows.map_blocks(np.add, client.scatter(DATA[0]), dtype=float),
+            rows.rechunk((40, 1)).rechunk((10, 3), method="p2p"),
+        ):
+            variance = run(graph.BatchVariance(x), {x: feed}, backend="numpy")
+            assert_allclose(variance.compute(), DATA.var(0))
     centred = DATA - DATA.mean(0)
     assert_all_close(results, (centred @ w.value, 2 * centred.T @ centred @ w.value / 40))
     assert marker.exists()

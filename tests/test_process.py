@@ -169,6 +169,18 @@ def test_ctrl_c_ends_a_long_run_and_changes_nothing(backend, kind):
     assert finish(process)[0].split() == ["1.0", "2.0"]
 
 
+def test_a_progress_bar_leaves_no_thread_and_no_start_method_behind():
+    script = """
+        import multiprocessing, threading
+
+        x = graph.Placeholder((), batched=True)
+        graph.run(-x, {x: np.ones(3)}, backend="numpy", progress=True)
+        print(threading.active_count(), multiprocessing.get_start_method(allow_none=True))
+    """
+    output, errors = finish(start(script))
+    assert output.split() == ["1", "None"] and "100%" in errors
+
+
 def test_limits_are_named(backend):
     with pytest.raises(graph.ShapeError, match="limit is 32"):
         graph.Placeholder((1,) * 33)

@@ -33,8 +33,7 @@ class Translation:
         self._keys: dict[Node, list[Key]] = {}
         self._feeds: dict[Node, da.Array] = {}
         """Those that are loaded or computed, and not held by the graph itself."""
-        self._passed: dict[Node, Key] = {}
-        """For a feed that a pass has read, the key of that pass's reductions."""
+        self._passed: set[Node] = set()
 
     def feed(self, node: Node, value: Any) -> None:
         if node.batch is None:
@@ -65,18 +64,19 @@ class Translation:
         feeds = [source for source in stage.sources if source in self._feeds]
         if again := [node for node in feeds if node in self._passed]:
             # Dask would hold every chunk from one pass to the next, so they are loaded anew.
-            fresh = self._tasks.after(self._passed[again[0]], [self._feeds[x] for x in again])
-            self._keys.update(zip(again, map(self._tasks.blocks, fresh)))
+            others = [self._whole(source) for source in stage.sources if not source.batched]
+            fresh = self._tasks.again([self._feeds[x] for x in again], after=others)
+            self._keys.update(zip(again, fresh))
         columns = [self._keys_of(source) for source in stage.sources]
         swept: list[Key] = []
         for index, length in enumerate(self._chunks[stage.batch]):
             inputs = [keys[index if x.batched else 0] for x, keys in zip(stage.sources, columns)]
             swept.append(self._call("sweep", partial(_apply, {stage.batch: length}), code, *inputs))
-        if total := self._collect(stage, swept):
-            self._passed |= dict.fromkeys(feeds, total)
+        self._collect(stage, swept)
+        self._passed.update(feeds)
 
     def results(self, nodes: Sequence[Node]) -> list[da.Array]:
-        keys = [self._keys_of(node) for node in nodes]  # All at once, so that they add one layer.
+        keys = [self._keys_of(node) for node in nodes]  # This may still add tasks.
         return [self._tasks.array(k, self._blocks(x), x.dtype) for x, k in zip(nodes, keys)]
 
     def _blocks(self, node: Node) -> Blocks:
@@ -84,8 +84,8 @@ class Translation:
         example = tuple((size,) for size in node.shape)
         return example if node.batch is None else (self._chunks[node.batch], *example)
 
-    def _collect(self, stage: Stage, swept: list[Key]) -> Key | None:
-        """The root of the tree that all reductions share. Batched results stay where they are."""
+    def _collect(self, stage: Stage, swept: list[Key]) -> None:
+        """All reductions share one tree. Batched results stay where they are."""
         outputs = stage.computation.outputs
         for position, node in enumerate(stage.results):
             if outputs[position].batched:
@@ -93,7 +93,7 @@ class Translation:
                 self._keys[node] = parts if node.batched else [self._call("join", _join, *parts)]
         totals = {i: node for i, node in enumerate(stage.results) if not outputs[i].batched}
         if not totals:
-            return None
+            return
         if len(totals) < len(outputs):
             swept = [self._call("partial", partial(_select, list(totals)), key) for key in swept]
         merge = partial(_combine, [reducer(node) for node in totals.values()])
@@ -102,7 +102,6 @@ class Translation:
             swept = [self._call("combine", merge, *group) for group in groups]
         for position, node in enumerate(totals.values()):
             self._keys[node] = [self._call("total", operator.itemgetter(position), *swept)]
-        return swept[0]
 
     def _keys_of(self, node: Node) -> list[Key]:
         if node not in self._keys:

@@ -50,6 +50,18 @@ def random_graph(rng):
     return fetches, {x: rng.standard_normal((n, 3)), label: rng.integers(3, size=n)}
 
 
+class Reader:
+    """A feed that has only a shape and slices, and notes which were read."""
+
+    def __init__(self, array, on_read=lambda start: None):
+        self.array, self.shape, self.on_read, self.reads = array, array.shape, on_read, []
+
+    def __getitem__(self, span):
+        self.reads.append(span.stop - span.start)
+        self.on_read(span.start)
+        return np.array(self.array[span])
+
+
 class Restarting:
     """Chunks that can be read again, but not counted without reading them."""
 

@@ -13,22 +13,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from graphc import graph
 from graphc.runtime.chunks import lengths, totals
-from tests.runtime.cases import assert_all_close, random_graph, random_lengths, split
+from tests.runtime.cases import Reader, assert_all_close, random_graph, random_lengths, split
 
 pytestmark = pytest.mark.usefixtures("backend")
 DATA = np.random.default_rng(0).standard_normal((10, 3))
-
-
-class Reader:
-    """A feed that has only a shape and slices, and notes which were read."""
-
-    def __init__(self, array, on_read=lambda start: None):
-        self.array, self.shape, self.on_read, self.reads = array, array.shape, on_read, []
-
-    def __getitem__(self, span):
-        self.reads.append(span.stop - span.start)
-        self.on_read(span.start)
-        return np.array(self.array[span])
 
 
 @pytest.fixture
