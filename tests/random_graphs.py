@@ -237,17 +237,16 @@ class _Noisy(Interpreter):
     def __init__(self, computation, noise=None):
         super().__init__(computation)
         self.noise = noise
-        self.bodies = {node: _Noisy(node.op.body, noise) for node in self.bodies}
 
     def run(self, case):
         results = self.evaluate(list(case.feeds.values()), case.sizes)
         return [np.array(x) for x in results]  # One may be a Variable, which a run overwrites.
 
-    def apply(self, node, operands, sizes, watch):
+    def apply(self, node, operands, sizes):
         op = node.op
         if isinstance(op, Seed):
             return np.array([run_seed(RUN_SEED)], np.uint64)
-        result = super().apply(node, operands, sizes, watch)
+        result = super().apply(node, operands, sizes)
         if self.noise is None or node.dtype.kind != "f":
             return result
         if isinstance(op, Contract | ScatterOp) or (isinstance(op, Reduce) and op.kind == "sum"):

@@ -9,24 +9,24 @@ from __future__ import annotations
 
 import bisect
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphc.backends.numpy import Interpreter
+from graphc.backends.numpy.interpreter import Interpreter, Sizes
 from graphc.errors import NonFiniteError
 from graphc.ir import (
     Array,
-    Batch,
     Computation,
     Constant,
+    DType,
     Leaf,
     Node,
     Output,
     Placeholder,
-    Variable,
+    Shape,
     label,
     owner_of,
     rebuild,
@@ -66,7 +66,7 @@ def all_finite(arrays: Iterable[Array]) -> bool:
 def check(
     lowered: Computation,
     inputs: Sequence[Array],
-    sizes: Mapping[Batch, int],
+    sizes: Sizes,
     first_example: int = 0,
 ) -> None:
     """Raises NonFiniteError if an output or a next value is not finite. Changes nothing.
@@ -74,16 +74,22 @@ def check(
     What the user wrote into the graph, such as a mask of `-inf`, is no fault.
     """
     with np.errstate(all="ignore"):
-        error = _Tracer(sizes, first_example).error(lowered, inputs)
+        error = _Tracer(lowered).error(inputs, sizes, first_example)
     if error is not None:
         raise error
 
 
-class _Traced(NamedTuple):
-    """A value and its blames, which are a tuple of `_Traced` for a node with several results."""
+class _Traced:
+    """A value and its blames, which a loop slices and stacks together."""
 
-    value: Array
-    blames: Array
+    def __init__(self, value: Array, blames: Array) -> None:
+        self.value, self.blames = value, blames
+
+    def __getitem__(self, index: Any) -> _Traced:
+        return _Traced(self.value[index], self.blames[index])
+
+    def __setitem__(self, index: Any, part: _Traced) -> None:
+        self.value[index], self.blames[index] = part.value, part.blames
 
 
 class _Fault(NamedTuple):
@@ -99,60 +105,58 @@ class _Fault(NamedTuple):
     error: NonFiniteError | None
 
 
-class _Tracer:
-    def __init__(self, sizes: Mapping[Batch, int], first_example: int) -> None:
-        self._sizes = sizes
-        self._first_example = first_example
+class _Tracer(Interpreter):
+    def __init__(self, lowered: Computation) -> None:
+        super().__init__(lowered)
         self._faults: list[_Fault] = []
         self._next = _FIRST
         self._steps: tuple[int, ...] = ()
 
     def error(
-        self, lowered: Computation, inputs: Sequence[Array], written: bool = False
+        self, inputs: Sequence[Array], sizes: Sizes, first_example: int, written: bool = False
     ) -> NonFiniteError | None:
-        """The first fault that reaches a root. `written` inputs stand for the user's Constants."""
+        """The first fault that reaches a result. `written` inputs stand for Constants."""
+        lowered = self.computation
         arrays = [x if node.batched else x[None] for node, x in zip(lowered.inputs, inputs)]
         fed = [
             _written(x) if written else self._blamed(node, x, [], _FINITE)
             for node, x in zip(lowered.inputs, arrays)
         ]
-        roots = self._roots(Interpreter(lowered), fed)[: len(lowered.roots) - len(lowered.checks)]
-        blame = min((int(x.blames.min(initial=_FINITE)) for x in roots), default=_FINITE)
+        results = self.roots(lowered, fed, sizes)[: len(lowered.results)]
+        blame = min((int(x.blames.min(initial=_FINITE)) for x in results), default=_FINITE)
         if blame >= _WRITTEN_NAN:
             return None
         fault = self._faults[bisect.bisect(self._faults, blame, key=lambda f: f.first) - 1]
-        return fault.error or _report(fault, blame - fault.first, self._first_example)
+        return fault.error or _report(fault, blame - fault.first, first_example)
 
-    def _roots(self, interpreter: Interpreter, inputs: Sequence[_Traced]) -> list[_Traced]:
-        values = dict(zip(interpreter.computation.inputs, inputs))
-        for node, finished in interpreter.steps.items():
-            values[node] = self._step(interpreter, node, [values[x] for x in node.inputs])
-            for operand in finished:
-                del values[operand]
-        return [values[root] for root in interpreter.computation.roots]
+    def step(self, body: Computation, number: int, inputs: list[Any], sizes: Sizes) -> list[Any]:
+        outer, self._steps = self._steps, (*self._steps, number)
+        results = self.roots(body, inputs, sizes)
+        self._steps = outer
+        return results
 
-    def _step(self, interpreter: Interpreter, node: Node, operands: list[_Traced]) -> _Traced:
-        op, arrays = node.op, [x.value for x in operands]
+    def empty(self, shape: Shape, dtype: DType) -> _Traced:
+        return _Traced(np.empty(shape, dtype), np.empty(shape, np.int64))
+
+    def apply(self, node: Node, operands: list[Any], sizes: Sizes) -> Any:
+        """A `_Traced`, or a tuple of them for a node with several results."""
+        op = node.op
         if isinstance(node, Constant):
-            return self._constant(node)
-        if isinstance(node, Variable):
-            return self._blamed(node, node.value[None], [], _FINITE)
-        if isinstance(op, ScanOp):
-            return self._scan(op, interpreter.bodies[node], node, operands)
-        if isinstance(op, Output):
-            return _Traced(arrays[0][op.index], operands[0].blames[op.index])
-        value = interpreter.apply(node, arrays, self._sizes, None)
-        blames = [x.blames for x in operands]
+            return self._constant(node, sizes)
+        if isinstance(op, ScanOp | Output):
+            return super().apply(node, operands, sizes)
+        arrays, blames = [x.value for x in operands], [x.blames for x in operands]
+        value = super().apply(node, arrays, sizes)
         if node.type.parts:
-            parts = (self._blamed(node, x, arrays, _any_element(node, x, blames)) for x in value)
-            return _Traced(value, tuple(part.blames for part in parts))
+            inherited = [_any_element(node, part, blames) for part in value]
+            return tuple(self._blamed(node, x, arrays, own) for x, own in zip(value, inherited))
         if all_finite([value]):
             return _written(value)
         if isinstance(op, PadOp):
             moved = replace(op, value=_FINITE).evaluate(np, node, *blames)
             return _Traced(value, np.minimum(moved, _written(value).blames))
         if isinstance(op, _MOVES):
-            return _Traced(value, interpreter.apply(node, blames, self._sizes, None))
+            return _Traced(value, super().apply(node, blames, sizes))
         return self._blamed(node, value, arrays, _inherited(node, value, operands))
 
     def _blamed(
@@ -175,7 +179,7 @@ class _Tracer:
             self._next += value.size
         return _Traced(value, blames)
 
-    def _constant(self, node: Constant) -> _Traced:
+    def _constant(self, node: Constant, sizes: Sizes) -> _Traced:
         """Lowering may have folded a fault into a constant. Unfolded, it can be traced."""
         value, owner = node.value[None], node.provenance.owner
         if all_finite([value]) or owner is None:
@@ -189,25 +193,8 @@ class _Tracer:
         unfolded = lower(Computation(tuple(inputs.values()), (root,)))
         if any(x.provenance.owner is root for x in unfolded.nodes() if isinstance(x, Constant)):
             return _written(value)  # It belongs to a decomposition, and would be found again.
-        error = _Tracer(self._sizes, 0).error(unfolded, [x.value for x in constants], written=True)
+        error = _Tracer(unfolded).error([x.value for x in constants], sizes, 0, written=True)
         return _written(value) if error is None else self._blamed(node, value, [], _FINITE, error)
-
-    def _scan(self, op: ScanOp, body: Interpreter, node: Node, operands: list[_Traced]) -> _Traced:
-        carries, sequences, captures = op.split(operands)
-        ys = []
-        for y in node.type.parts[op.carries :]:
-            shape = (1 if y.batch is None else self._sizes[y.batch], *y.shape)
-            ys.append(_Traced(np.empty(shape, y.dtype), np.empty(shape, np.int64)))
-        outer = self._steps
-        for step in range(op.length)[:: -1 if op.reverse else 1]:
-            self._steps = (*outer, step)
-            xs = [_Traced(x.value[:, step], x.blames[:, step]) for x in sequences]
-            results = self._roots(body, [*carries, *xs, *captures])
-            carries = results[: op.carries]
-            for stacked, result in zip(ys, results[op.carries :]):
-                stacked.value[:, step], stacked.blames[:, step] = result
-        self._steps = outer
-        return _Traced(*zip(*carries, *ys)) if carries or ys else _Traced((), ())
 
 
 def _written(value: Array) -> _Traced:

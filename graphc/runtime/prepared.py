@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -50,6 +49,7 @@ class Prepared:
         self.backend = backend if varies or backend == "cupy" else "numpy"
         self._executables: dict[Computation, backends.Executable] = {}
         self._plans: dict[tuple[Batch, ...] | None, Plan] = {}
+        self._assignment: backends.Executable | None = None
 
     def executable(self, computation: Computation) -> backends.Executable:
         """`lowered` or a stage of it, compiled. A batch that is cut never needs the former."""
@@ -64,7 +64,7 @@ class Prepared:
             self._plans[uncounted] = plan
         return self._plans[uncounted]
 
-    @functools.cached_property
+    @property
     def most_examples(self) -> int:
         """How many examples may run at once before working memory gets too large."""
         held = self.executable(self.lowered).bytes_per_example
@@ -143,12 +143,14 @@ class Prepared:
 
     def commit(self, values: Sequence[Array]) -> None:
         """Writes the next values that a plan has computed."""
-        if values:
-            assign = guard.writing(self._assignment.run)
-            for variable, _ in self.lowered.updates:
-                if variable.cell[0] is None:
-                    variable.value = 0
-            assign(values, {})
+        variables = [variable for variable, _ in self.lowered.updates]
+        if not variables:
+            return
+        self._assignment = self._assignment or _assignment(variables, self.backend)
+        for variable in variables:
+            if variable.cell[0] is None:
+                variable.value = 0
+        guard.writing(self._assignment.run)(values, {})
 
     def guarded(self, function: Callable[..., T]) -> Callable[..., T]:
         """`function`, which runs `lowered`, such that other threads see whole updates."""
@@ -156,17 +158,17 @@ class Prepared:
             return guard.writing(function)
         return guard.reading(function) if self.variables else function
 
-    @functools.cached_property
-    def _assignment(self) -> backends.Executable:
-        """A program like any other, so that it writes all or nothing, wherever Variables live."""
-        updates = {v: Placeholder(v.shape, dtype=v.dtype) for v, _ in self.lowered.updates}
-        computation = Computation(tuple(updates.values()), (), tuple(updates.items()))
-        return backends.compile_with("cupy" if self.backend == "cupy" else "numpy", computation)
-
     def _seed(self, seed: int | None) -> list[Array]:
         """Only a run that draws advances the random state."""
         seed = None if seed is None else as_seed(seed)
         return [np.array(run_seed(seed), np.uint64)] if self.draws else []
+
+
+def _assignment(variables: Sequence[Variable], backend: str) -> backends.Executable:
+    """A program like any other, so that it writes all or nothing, wherever the Variables live."""
+    inputs = tuple(Placeholder(variable.shape, dtype=variable.dtype) for variable in variables)
+    computation = Computation(inputs, (), tuple(zip(variables, inputs)))
+    return backends.compile_with("cupy" if backend == "cupy" else "numpy", computation)
 
 
 def _feeding(computation: Computation, variables: Sequence[Node]) -> Computation:

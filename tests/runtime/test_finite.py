@@ -72,6 +72,12 @@ def test_a_bad_feed_is_blamed_itself(backend):
     assert message.startswith("Placeholder x (3,) already holds nan at [1] in example 1")
 
 
+def test_a_bad_variable_is_blamed_itself(backend):
+    v = graph.Variable(value=[1.0, np.inf, 1.0], name="v")
+    for updates in (None, {v: v / 2}):
+        assert report(x * v, updates=updates).startswith("Variable v (3,) already holds inf at [1]")
+
+
 def test_a_mask_of_infinity_is_no_fault_until_it_makes_a_nan(backend):
     masked = Where(x > 0, x, -np.inf)
     assert graph.run(masked + 1, {x: VALUES}, check_finite=True)[2, 1] == -np.inf
