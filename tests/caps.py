@@ -1,9 +1,13 @@
 """Limits on time and memory for fuzz tests, so that a runaway input fails its test alone."""
 
+import math
 import signal
 import sys
 from contextlib import contextmanager
 from pathlib import Path
+
+from graphc.ir import Computation, Placeholder, bodies, topological
+from graphc.transforms.lower import lower
 
 if sys.platform == "linux":
     import resource
@@ -44,3 +48,18 @@ def _limits(seconds, nbytes):
         signal.setitimer(signal.ITIMER_PROF, 0)
         resource.setrlimit(resource.RLIMIT_AS, (soft, hard))
         signal.signal(signal.SIGPROF, handler)
+
+
+def is_small(roots):
+    """Whether running them is quick. A valid graph may ask for any amount of work."""
+    leaves = [x for x in topological(roots) if isinstance(x, Placeholder)]
+    written = Computation(tuple(leaves), tuple(roots))
+    return _has_small_nodes(written) and _has_small_nodes(lower(written))
+
+
+def _has_small_nodes(computation):
+    return all(
+        math.prod(filter(None, x.shape)) * getattr(x.op, "length", 1) <= 10**5
+        and all(map(_has_small_nodes, bodies(x.op)))
+        for x in computation.nodes()
+    )

@@ -26,6 +26,8 @@ Pair: TypeAlias = tuple[NDArray[Any], NDArray[Any]]
 MAX_ELEMENTS = 1 << 24
 """The most elements in anything that is computed while a model loads."""
 
+_STEP_ELEMENTS = 1 << 10
+"""However small a loop's step is, it takes about as long as this many."""
 _ORDERINGS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
 
 
@@ -71,7 +73,7 @@ class Folder:
         n, root = self._n, self._symbolic(x.node)
         known = {leaf: Constant(self._numbers(leaf)) for leaf in _unknowns(root) if leaf is not n}
         (root,) = rebuild([root], replacements=known)
-        if any(node.size > MAX_ELEMENTS for node in topological([root])):
+        if _work(topological([root])) > MAX_ELEMENTS:
             raise ShapeError(f"a shape is computed from more than {MAX_ELEMENTS} numbers")
         if _unknowns(root):
             return _affine_pair(lower(Computation((n,), (root,))))
@@ -100,6 +102,13 @@ def arange(size: int) -> NDArray[np.int64]:
     if not 0 <= size <= MAX_ELEMENTS:
         raise ShapeError(f"it needs an axis of {size}, which is not between 0 and {MAX_ELEMENTS}")
     return np.arange(size)
+
+
+def _work(nodes: Sequence[Node]) -> int:
+    """The most elements in a node, where a loop has those of all its steps."""
+    loops = (x.op for x in nodes if isinstance(x.op, primitives.ScanOp))
+    steps = (loop.length * max(_work(loop.body.nodes()), _STEP_ELEMENTS) for loop in loops)
+    return max([0, *(x.size for x in nodes), *steps])
 
 
 def _unknowns(root: Node) -> list[Node]:

@@ -17,7 +17,6 @@ _MALFORMED = (
     ValidationError,
     ArithmeticError,
     LookupError,
-    MemoryError,
     RuntimeError,
     TypeError,
     ValueError,

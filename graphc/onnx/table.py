@@ -109,8 +109,7 @@ class Converter:
 
         keywords: dict[str, Any] = {name: site for name, form in self.forms.items() if form is Site}
         for name in attributes.keys() & self.forms.keys():
-            value = attributes[name]
-            keywords[name] = dtype_of(value) if self.forms[name] == DType else value
+            keywords[name] = _attribute_in_form(attributes[name], self.forms[name])
         variadic = []
         for name, x in given:
             form = self.forms[name]
@@ -156,6 +155,12 @@ def _required(form: Any) -> Any:
     if typing.get_origin(form) in (UnionType, typing.Union):
         (form,) = (option for option in typing.get_args(form) if option is not NoneType)
     return form
+
+
+def _attribute_in_form(value: Any, form: Any) -> Any:
+    if form is Dims:
+        return Dims(tuple(value))
+    return dtype_of(value) if form == DType else value
 
 
 def _in_form(x: Value, form: Any, folder: Folder) -> Any:

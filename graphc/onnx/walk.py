@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, defs
 
 from graphc.errors import FormatError, GraphError
 from graphc.ir import Constant, Node, Variable
@@ -25,7 +25,7 @@ from graphc.ops.elementwise import cast
 MAX_DEPTH = 32
 """How deep functions, loops and branches may nest."""
 MAX_EXPANDED = 1_000_000
-"""How many nodes a model's functions may expand to."""
+"""How many nodes a model's functions and subgraphs may expand to."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,10 @@ class Walk:
         return Variable(value=array, trainable=learned and array.ndim > 0, name=tensor.name)
 
     def _nodes(self, nodes: Sequence[NodeProto], scope: Scope) -> None:
+        # A subgraph counts too: a loop's may be imported twice, at each level of nesting.
+        self._expanded += len(nodes) if scope.callers else 0
+        if self._expanded > MAX_EXPANDED:
+            raise GraphError(f"functions and subgraphs expand to more than {MAX_EXPANDED} nodes")
         for node in nodes:
             results: dict[str, Value | None] = dict.fromkeys(node.output)
             title = ".".join(map(str, filter(None, [domain_of(node), node.op_type])))
@@ -185,9 +189,6 @@ class Walk:
         outer: Scope,
     ) -> list[Value | None]:
         title = f"{node.op_type}"
-        self._expanded += len(function.node)
-        if self._expanded > MAX_EXPANDED:
-            raise GraphError(f"the model's functions expand to more than {MAX_EXPANDED} nodes")
         if title in outer.callers and (node.domain, node.op_type, node.overload) in self.functions:
             raise FormatError("it calls itself")
         if len(node.input) > len(function.input) or any(node.output[len(function.output) :]):
@@ -211,6 +212,9 @@ def _schema(node: NodeProto, scope: Scope) -> Schema:
     domain = domain_of(node)
     if domain not in scope.opsets:
         raise GraphError("this operator is not supported: the model names no opset for it")
+    if not domain and scope.opsets[domain] > (known := defs.onnx_opset_version()):
+        # onnx would answer with its last definition, whatever has changed since.
+        raise GraphError(f"the installed onnx knows opsets only up to {known}: upgrade it")
     schema = schema_of(node.op_type, domain, scope.opsets[domain])
     if schema is None:
         raise GraphError("this operator is not supported")

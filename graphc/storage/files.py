@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,7 +36,7 @@ def write(
     path: Path, values: Mapping[str, Variable | NDArray[Any]], graph: str | None = None
 ) -> None:
     """Saves the values, and the text of a graph, with the version and a checksum of each."""
-    from safetensors import SafetensorError
+    from safetensors import SafetensorError, safe_open
     from safetensors.numpy import save_file
 
     arrays = guard.reading(_snapshot)(values)
@@ -48,14 +48,17 @@ def write(
     try:
         with replacing(path) as draft:
             save_file(arrays, draft, metadata)
+            safe_open(draft, framework="numpy")  # Old releases write a header that they refuse.
     except SafetensorError as error:
-        raise OSError(f"Cannot save to {os.fspath(path)!r}: {error}") from None
+        is_large = "toolarge" in str(error).lower().replace(" ", "")
+        cause = "safetensors limits the graph and the names to 100 MB" if is_large else error
+        raise OSError(f"Cannot save to {os.fspath(path)!r}: {cause}") from None
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[str]:
     """A file to write, which takes the place of `path` in one step once it is all on the disk."""
-    target = os.path.realpath(path)
+    target = os.path.realpath(os.fsdecode(path))
     if os.path.exists(target) and not os.path.isfile(target):
         raise OSError(f"Cannot save to {os.fspath(path)!r}, which is not a regular file")
     draft = os.path.join(os.path.dirname(target), f".graphc-{os.urandom(8).hex()}.tmp")
@@ -90,8 +93,9 @@ def _checksum(array: NDArray[Any]) -> int:
 class Contents:
     """What an open file holds. Each array is read, and checked, only when it is asked for."""
 
-    def __init__(self, path: str, handle: Any) -> None:
-        self._path, self._handle = path, handle
+    def __init__(self, file: BinaryIO, handle: Any) -> None:
+        # A save may replace what the path names, so it is never opened again.
+        self._file, self._path, self._handle = file, file.name, handle
         self.names: set[str] = set(handle.keys())
         self._metadata: dict[str, str] = handle.metadata() or {}
         self._checksums = self._read_checksums() if _VERSION_KEY in self._metadata else None
@@ -141,37 +145,40 @@ class Contents:
     def _read_bfloat16(self, name: str, shape: Shape) -> NDArray[np.float32]:
         header, data_start = self._header
         start, end = header[name]["data_offsets"]
-        halves = np.fromfile(self._path, "<u2", (end - start) // 2, offset=data_start + start)
+        self._file.seek(data_start + start)
+        halves = np.frombuffer(self._file.read(end - start), "<u2")
         return (halves.astype(np.uint32) << 16).view(np.float32).reshape(shape)
 
     @cached_property
     def _header(self) -> tuple[dict[str, Any], int]:
         """The header, which the library has checked but does not show, and where it ends."""
-        with open(self._path, "rb") as file:
-            size = int.from_bytes(file.read(8), "little")
-            return json.loads(file.read(size)), 8 + size
+        self._file.seek(0)
+        size = int.from_bytes(self._file.read(8), "little")
+        return json.loads(self._file.read(size)), 8 + size
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[Contents]:
     """Opens a file whose header fits its size."""
+    name = os.fsdecode(path)
+    if not stat.S_ISREG(os.stat(name).st_mode):
+        raise cannot_load(name, "it is not a regular file")
+    with open(name, "rb") as file, _opened(file) as handle:
+        yield Contents(file, handle)
+
+
+def _opened(file: BinaryIO) -> Any:
     from safetensors import SafetensorError, safe_open
 
-    name = os.fspath(path)
-    if not stat.S_ISREG(os.stat(name).st_mode):
-        raise cannot_load(path, "it is not a regular file")
-    with open(name, "rb") as file:
-        start = file.read(32)
     try:
-        handle = safe_open(name, framework="numpy")
+        return safe_open(file.name, framework="numpy")
     except SafetensorError as error:
-        for signature, kind in _FOREIGN.items():
-            if start.startswith(signature) and start[8:9] != b"{":
-                raise cannot_load(path, f"it is not a safetensors file, but {kind}") from None
         cause = f"it is cut short, damaged, or not a safetensors file ({error!s:.200})"
-        raise cannot_load(path, cause) from None
-    with handle:
-        yield Contents(name, handle)
+    start = file.read(32)
+    for signature, kind in _FOREIGN.items():
+        if start.startswith(signature) and start[8:9] != b"{":
+            cause = f"it is not a safetensors file, but {kind}"
+    raise cannot_load(file.name, cause)
 
 
 def cannot_load(path: Path, cause: str) -> FormatError:

@@ -28,6 +28,41 @@ def cases():
         return collect_testcases(None)
 
 
+def covering(candidates, trait):
+    """Those of the cases that have a node with a `trait(node, dtypes)` that no earlier one had."""
+    seen = set()
+    for case in sorted(candidates, key=lambda case: len(case.model.graph.node)):
+        formals = case.model.graph.input
+        dtypes = tuple(formal.type.tensor_type.elem_type for formal in formals)
+        traits = {trait(node, dtypes) for node in case.model.graph.node}
+        if not traits <= seen:
+            seen |= traits
+            yield case
+
+
+def has_plain_arrays(case):
+    inputs, outputs = case.data_sets[0]
+    return all(
+        isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "biuf"
+        for x in map(plain, [*inputs, *outputs])
+    )
+
+
+def with_weights(case, fed, batched=False):
+    """The case's model with all but the inputs at `fed` as initializers, and the feeds of those."""
+    model, feeds = onnx.ModelProto.FromString(case.model.SerializeToString()), {}
+    for index, (formal, x) in enumerate(zip(model.graph.input, case.data_sets[0][0])):
+        array = np.asarray(plain(x))
+        if index in fed:
+            feeds[formal.name] = array
+            if batched and array.ndim:
+                code, shape = formal.type.tensor_type.elem_type, ["n", *array.shape[1:]]
+                formal.type.CopyFrom(onnx.helper.make_tensor_type_proto(code, shape))
+        else:
+            model.graph.initializer.append(onnx.numpy_helper.from_array(array, formal.name))
+    return model, feeds
+
+
 def verdict(case, backend):
     """One of "passed", "refused" and "random". A wrong result is an AssertionError."""
     prepared = onnx_backend.prepare(case.model, backend=backend)

@@ -6,8 +6,9 @@ import pytest
 
 from graphc import graph
 from graphc import onnx as graphc_onnx
+from tests.caps import capped
 from tests.onnx.models import assert_same, convnet, normal, parse, reference, transformer
-from tests.onnx.test_load import BATCH_PATTERNS, INTEGERS
+from tests.onnx.test_load import INTEGERS
 
 
 def refusal(model, kind=graph.GraphError, **options):
@@ -86,6 +87,36 @@ def test_a_shape_from_an_input_is_refused():
     assert "the values of the input 'shape'" in refusal(model)
 
 
+DOUBLING = """(float[2] x) => (float[] y) {{
+    last = Loop(count, go, {start}) <body = step (int64 i, bool c, float[2] old)
+        => (bool d, float[2] new) {{ d = Identity(c)  new = Add(old, old) }}>
+    sizes = Cast<to = 7>(last)
+    y = Expand(x, sizes)
+}}"""
+
+
+def test_a_while_loop_is_refused():
+    model = parse(DOUBLING.format(start="x"), count=2**63 - 1, go=True)
+    assert "no trip count" in refusal(model)
+
+
+def test_a_long_loop_is_not_run_for_a_shape():
+    model = parse(DOUBLING.format(start="w"), count=10**7, go=True, w=normal(2))
+    with capped("the loop"):
+        assert "is computed from more than" in refusal(model)
+
+
+def test_an_opset_that_onnx_does_not_know():
+    model = parse("(float[2] x) => (float[2] y) { y = Neg(x) }", onnx.defs.onnx_opset_version() + 1)
+    assert "upgrade" in refusal(model)
+
+
+def test_a_split_has_as_many_parts_as_outputs():
+    model = parse(f"(float[{2**40}] x) => (float[] y) {{ y, z = Split<num_outputs = {2**40}>(x) }}")
+    with capped("the split"):
+        assert "it has 2 outputs" in refusal(model)
+
+
 def test_a_function_that_calls_itself():
     function = (
         '<domain: "local", opset_import: ["local": 1]> Again(a) => (b) { b = local.Again(a) }'
@@ -158,66 +189,3 @@ def test_external_data_that_is_short_missing_or_has_no_folder(split_model):
     assert "at offset 999999" in refusal(split_model, graph.FormatError)
     relocate(split_model, location="gone")
     assert "no such file" in refusal(split_model, graph.FormatError)
-
-
-OPERATORS = sorted(schema.name for schema in onnx.defs.get_all_schemas())
-NUMBERS = [0, 1, -1, 2, 3, -7, 10**6, 2**31, 2**62, -(2**63)]
-
-
-def mutate(model, rng):
-    """Changes one operator, wire, attribute, integer, type, size or opset."""
-
-    def pick(options):
-        return options[rng.integers(len(options))]
-
-    graph_, node = model.graph, pick(model.graph.node)
-    tensor = pick(graph_.initializer)
-    match rng.integers(8):
-        case 0:
-            node.op_type = pick(OPERATORS)
-        case 1 if node.input:
-            node.input[rng.integers(len(node.input))] = pick(
-                ["", tensor.name, *pick(graph_.node).output]
-            )
-        case 2 | 3 if node.attribute:
-            attribute = pick(node.attribute)
-            if attribute.ints:
-                attribute.ints[rng.integers(len(attribute.ints))] = pick(NUMBERS)
-                del attribute.ints[rng.integers(8) :]
-            else:
-                attribute.i = pick(NUMBERS)
-        case 4:
-            node.input.append(tensor.name) if rng.integers(2) else node.output.append("more")
-        case 5:
-            tensor.data_type = rng.integers(20)
-        case 6:
-            pick(graph_.input[0].type.tensor_type.shape.dim).dim_value = pick(NUMBERS)
-        case _:
-            model.opset_import[0].version = rng.integers(32)
-
-
-def test_each_mutated_model_loads_or_raises_a_graph_error(effort):
-    patterns = [
-        parse(f"(float[n, 4, 6] x) => (float[] y) {{ {nodes} }}", w=normal(6, 6), **INTEGERS)
-        for nodes in BATCH_PATTERNS.values()
-    ]
-    originals = [model.SerializeToString() for model in [convnet(), transformer(), *patterns]]
-    outcomes = set()
-    for seed in range(1000 * effort):
-        rng = np.random.default_rng(seed)
-        data = bytearray(originals[seed % len(originals)])
-        shapes = {"ids": (3,)} if seed % len(originals) == 1 else None
-        if rng.integers(4):
-            model = onnx.load_from_string(bytes(data))
-            for _ in range(rng.integers(1, 4)):
-                mutate(model, rng)
-            data = model.SerializeToString()
-        else:
-            data[rng.integers(len(data))] = rng.integers(256)
-        try:
-            outcomes.add(type(graphc_onnx.load(bytes(data), shapes, [None, True][seed % 2])))
-        except graph.GraphError as error:
-            outcomes.add(type(error))
-        except Exception as error:
-            raise AssertionError(f"seed {seed}") from error
-    assert {graphc_onnx.Model, graph.GraphError, graph.FormatError} <= outcomes

@@ -3,7 +3,6 @@
 from collections import Counter
 
 import numpy as np
-import onnx
 import pytest
 
 from graphc import graph
@@ -11,41 +10,45 @@ from graphc import onnx as graphc_onnx
 from tests.onnx import conformance
 
 
-def test_no_case_is_wrong_and_most_pass(backend, effort, request):
-    if backend == "numpy" and effort == 1 and "native" in request.config.getoption("--backends"):
-        pytest.skip("the reference back end takes the suite with --effort 2")
+def chosen_cases(backend):
+    """The converters are the same on every back end, so only the reference takes every case.
+
+    An "_expanded" case spells out the function of another, as the importer does by itself.
+    """
+    cases = conformance.cases()
+    if backend != "numpy":
+        whole = [x for x in cases if "_expanded" not in x.name and conformance.has_plain_arrays(x)]
+        return list(conformance.covering(whole, lambda node, dtypes: node.op_type))
+    expanded = [x for x in cases if "_expanded" in x.name]
+    return [
+        *(x for x in cases if "_expanded" not in x.name),
+        *conformance.covering(expanded, lambda node, dtypes: node.op_type),
+    ]
+
+
+def test_no_case_is_wrong_and_most_pass(backend, effort):
     tally, wrong = Counter(), []
-    for case in conformance.cases():
+    for case in conformance.cases() if effort > 1 else chosen_cases(backend):
         try:
             tally[conformance.verdict(case, backend)] += 1
         except Exception as error:
             wrong.append(f"{case.name}: {error!r:.300}")
     assert not wrong, "\n".join(wrong)
-    # Older releases of onnx have fewer cases.
-    assert tally["passed"] >= 0.7 * tally.total()
+    assert tally["passed"] >= 0.75 * tally.total()
 
 
 def with_batch(case, everywhere):
     """The case with a dynamic first axis: on its first input, or on all that match it there."""
-    model = onnx.ModelProto.FromString(case.model.SerializeToString())
-    arrays, feeds = [np.asarray(conformance.plain(x)) for x in case.data_sets[0][0]], {}
-    for formal, array in zip(model.graph.input, arrays):
-        matches = everywhere and array.ndim > 1 and array.shape[:1] == arrays[0].shape[:1]
-        if array is arrays[0] or matches:
-            code, shape = formal.type.tensor_type.elem_type, ["n", *array.shape[1:]]
-            formal.type.CopyFrom(onnx.helper.make_tensor_type_proto(code, shape))
-            feeds[formal.name] = array
-        else:
-            model.graph.initializer.append(onnx.numpy_helper.from_array(array, formal.name))
-    return model, feeds
+    shapes = [conformance.plain(x).shape for x in case.data_sets[0][0]]
+    matching = [k for k, shape in enumerate(shapes) if shape[1:] and shape[0] == shapes[0][0]]
+    return conformance.with_weights(case, [0, *matching * everywhere], batched=True)
 
 
 def can_take_a_batch(case):
-    inputs, outputs = case.data_sets[0]
-    arrays = [*inputs, *outputs]
-    plain = all(isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "biuf" for x in arrays)
+    inputs = case.data_sets[0][0]
     draws = "bernoulli" in case.name or "training_dropout" in case.name
-    return inputs and plain and not draws and inputs[0].ndim and len(inputs[0]) > 1
+    has_rows = inputs and isinstance(inputs[0], np.ndarray) and inputs[0].shape[:1] > (1,)
+    return has_rows and conformance.has_plain_arrays(case) and not draws
 
 
 @pytest.mark.parametrize("everywhere", [False, True])
@@ -63,7 +66,7 @@ def test_no_case_is_wrong_with_its_first_axis_as_the_batch(everywhere, effort):
         by_node = {loaded.placeholders[name]: array for name, array in feeds.items()}
         results = graph.run(list(loaded.outputs.values()), by_node, backend="numpy")
         for result, expected in zip(results, case.data_sets[0][1], strict=True):
-            orders = batch_first(expected, len(next(iter(feeds.values()))))
+            orders = batch_first(conformance.plain(expected), len(next(iter(feeds.values()))))
             if not any(is_close(result.ravel(), x.ravel(), case) for x in orders):
                 wrong.append(case.name)
         passed += 1

@@ -91,6 +91,33 @@ def test_batched_false_takes_whole_shapes(backend):
     assert (loaded.outputs["y"].shape, loaded.outputs["y"].batched) == ((2, 3, 8), False)
 
 
+@pytest.mark.parametrize(
+    ("opset", "nodes", "expected"),
+    [
+        (11, "y = PRelu(x, w)", lambda x, w: np.where(x < 0, x * w, x)),
+        (6, "y = PRelu(x, w)", lambda x, w: np.where(x < 0, x * w[:, None], x)),
+        (6, "y = Dropout<is_test = 1>(x)", lambda x, w: x),
+        (
+            6,
+            "y = BatchNormalization<is_test = 1>(x, w, w, w, w)",
+            lambda x, w: (x - w[:, None]) * np.sqrt(w[:, None]) + w[:, None],
+        ),
+        (4, "y = Reshape<shape = [0, 9]>(x)", lambda x, w: x.reshape(-1, 9)),
+        (3, "y = Concat(x, x)", lambda x, w: np.concatenate([x, x], 1)),
+    ],
+)
+def test_the_forms_of_old_opsets(opset, nodes, expected, backend):
+    x, w = normal(2, 3, 3), np.float32([1, 2, 3])
+    model = parse(f"(float[n, 3, 3] x) => (float[] y) {{ {nodes} }}", opset, w=w)
+    result = graph.run(graphc_onnx.load(model).outputs["y"], {"x": x})
+    np.testing.assert_allclose(result, expected(x, w), 1e-4, 1e-4)
+
+
+def test_an_old_dropout_trains_unless_it_is_told_otherwise(backend):
+    model = parse("(float[200] x) => (float[200] y) { y = Dropout(x) }", 6)
+    assert set(graph.run(graphc_onnx.load(model).outputs["y"], {"x": np.ones(200)})) == {0, 2}
+
+
 INTEGERS = {
     "zero": [0],
     "one": [1],

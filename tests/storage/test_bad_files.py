@@ -1,7 +1,9 @@
 """Whatever a file holds, loading it gives a sound graph or a FormatError."""
 
+import contextlib
 import copy
 import io
+import json
 import pickle
 import random
 
@@ -9,8 +11,8 @@ import numpy as np
 import pytest
 
 from graphc import graph
-from graphc.ir import topological
 from graphc.storage.vocabulary import WORDS
+from tests.caps import capped, is_small
 from tests.storage.samples import SAMPLES, document_of, indexing, leaves, rewrite
 
 
@@ -106,27 +108,37 @@ def places(value):
 
 
 def mutate(document, rng):
+    nodes = document["nodes"] if isinstance(document["nodes"], list) else []
+    records = [node for node in nodes if isinstance(node, dict) and node]
+    part = rng.choice(records) if records and rng.random() < 0.95 else document
+    mutate_within(part, rng, ["bool", "uint8", "float16", "other"])
+
+
+def mutate_within(part, rng, texts):
     """Changes one value, most often to one that is nearly right."""
-    part = rng.choice(document["nodes"]) if rng.random() < 0.95 else document
     container, key = rng.choice(list(places(part)))
     old = container[key]
-    choices = [None, True, -1, 2**62, 2**70, 0.5, "", "nan", [], [[0]], {}, {"list": [0]}]
+    choices = [None, True, 0.5, "", "nan", [], [[0]], {}, {"list": [0]}, -1, 2**31, 2**62, 2**70]
     if rng.random() < 0.8:
         if isinstance(old, bool):
             choices = [not old]
         elif isinstance(old, int):
-            choices = [old - 1, old + 1, old + 2, 0, -old, rng.randrange(abs(old) + 1)]
+            choices = [old - 1, old + 1, old + 2, 0, -old, rng.randrange(abs(old) + 1), 10**9]
         elif isinstance(old, list) and old:
             choices = [old[1:], old[:-1], old + old[-1:], old[::-1]]
         elif isinstance(old, str):
-            choices = list(WORDS) if key == "op" else ["bool", "uint8", "float16", "other"]
+            choices = list(WORDS) if key == "op" else texts
     container[key] = copy.deepcopy(rng.choice(choices))
 
 
-def is_small(model):
-    """Whether running it is quick. A valid graph may ask for any amount of work."""
-    nodes = topological(x for x in model.outputs if isinstance(x, graph.Node))
-    return all(max(x.shape, default=0) < 1000 for x in nodes)
+def run_if_small(model):
+    """Results must have the shapes and types that their nodes promise."""
+    outputs = model.outputs if isinstance(model.outputs, list) else []
+    with contextlib.suppress(graph.GraphError):
+        if is_small([x for x in outputs if isinstance(x, graph.Node)]):
+            for node, result in zip(outputs, graph.run(outputs, backend="numpy")):
+                if isinstance(node, graph.Node) and result is not None:
+                    assert (result.shape[node.batched :], result.dtype) == (node.shape, node.dtype)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -136,23 +148,37 @@ def test_mutated_graphs_are_refused_or_sound(sample, path, effort):
     graph.save(original, sample(*leaves()))
     refusals = 0
     for seed in range(60 * effort):
-        document = document_of(original)
-        mutate(document, random.Random(seed))
+        document, rng = document_of(original), random.Random(seed)
+        for _ in range(rng.choice([1, 1, 2])):
+            mutate(document, rng)
         rewrite(original, path, document)
-        try:
-            model = graph.load(path)
-        except graph.FormatError:
-            refusals += 1
-            continue
-        if not isinstance(model.outputs, list) or not is_small(model):
-            continue
-        try:
-            results = graph.run(model.outputs, backend="numpy")
-        except graph.GraphError:
-            continue
-        for node, result in zip(model.outputs, results):
-            if isinstance(node, graph.Node) and result is not None:
-                assert (result.shape[node.batched :], result.dtype) == (node.shape, node.dtype), (
-                    seed
-                )
+        with capped(f"seed {seed}"):
+            try:
+                run_if_small(graph.load(path))
+            except graph.FormatError:
+                refusals += 1
     assert 0 < refusals < 60 * effort
+
+
+def test_mutated_headers_are_refused_or_fill_every_variable(path, effort):
+    entries = {
+        "a": ("BF16", [2, 2], [0, 8]),
+        "b": ("BOOL", [8], [8, 16]),
+        "c": ("I32", [], [16, 20]),
+    }
+    refusals = 0
+    for seed in range(100 * effort):
+        header = {
+            name: {"dtype": dtype, "shape": list(shape), "data_offsets": list(offsets)}
+            for name, (dtype, shape, offsets) in entries.items()
+        }
+        rng = random.Random(seed)
+        mutate_within(header, rng, ["F16", "BF16", "U8", "F32", "F8_E4M3", "C64", "F4"])
+        text = json.dumps(header).encode()
+        path.write_bytes(len(text).to_bytes(8, "little") + text + bytes(range(20)))
+        variables = {name: graph.Variable(shape) for name, (_, shape, _) in entries.items()}
+        with capped(f"seed {seed}"), contextlib.suppress(graph.FormatError):
+            graph.load_values(path, variables)
+        (is_refused,) = {variable.value is None for variable in variables.values()}
+        refusals += is_refused
+    assert 0 < refusals < 100 * effort

@@ -87,3 +87,18 @@ def test_what_cannot_be_saved_writes_nothing(variables, words, path):
     with pytest.raises(graph.GraphError, match=words):
         graph.save_values(path, variables)
     assert not path.exists()
+
+
+def test_a_file_that_is_replaced_while_it_is_read_stays_the_old_one(path):
+    header = {name: {"dtype": "BF16", "shape": [1]} for name in "ab"}
+    header["a"]["data_offsets"], header["b"]["data_offsets"] = [0, 2], [2, 4]
+    text = json.dumps(header).encode()
+    path.write_bytes(len(text).to_bytes(8, "little") + text + b"\x80\x3f\x00\x40")
+    variables = {name: graph.Variable((1,)) for name in "ab"}
+
+    def replace_the_file(name, array):
+        graph.save_values(path, {"other": graph.Variable(value=np.zeros(99))})
+        return array
+
+    graph.load_values(path, variables, convert=replace_the_file)
+    assert [x.value.item() for x in variables.values()] == [1, 2]

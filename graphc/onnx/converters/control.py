@@ -16,6 +16,9 @@ from graphc.ops.primitives import Iota
 
 Nodes = tuple[Node, ...]
 
+_ENDLESS = 2**31 - 1
+"""Exporters write a `while` loop with the largest int32 or int64 as its count."""
+
 
 @converts("If")
 def branch(
@@ -96,7 +99,7 @@ def loop(
     site: Site,
 ) -> list[Value]:
     """Takes every step of the count. Once the condition fails, the states stay as they are."""
-    if count is None:
+    if count is None or count >= _ENDLESS:
         raise GraphError("it has no trip count, but the number of steps must be static")
     yes = Value(Constant(np.True_))
     going = condition or yes

@@ -112,11 +112,11 @@ def _floor_differs(a: Node, b: Node) -> Node:
 @converts("Pow")
 def power(x: Value, exponent: Value, *, site: Site) -> Value:
     (base, to), place = aligned([x, exponent])
+    if exponent.rank or x.dtype.kind != "f":
+        return Value(base**to, place)
     setting = isinstance(to, Variable) and not to.trainable
     fixed = site.folder.array(exponent) if setting else site.folder.constant(exponent)
-    if fixed is not None and fixed.shape == () and x.dtype.kind == "f":
-        return Value(base ** fixed.item(), place)
-    return Value(base**to, place)
+    return Value(base ** (to if fixed is None else fixed.item()), place)
 
 
 @converts("BitShift")

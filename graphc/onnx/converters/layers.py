@@ -1,4 +1,4 @@
-"""Normalisation layers."""
+"""Layers with a weight or a statistic for each channel."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def instance_norm(x: Value, scale: Value, bias: Value, *, epsilon: float) -> Val
     )
 
 
-@converts("BatchNormalization")
+@converts("BatchNormalization", ignore=("is_test",))
 def batch_norm(
     x: Value,
     scale: Value,
@@ -79,6 +79,14 @@ def batch_norm(
     factor = scale.like(scale.node / ops.Sqrt(variance.node + epsilon))
     centre, gain, shift = per_channel(x, mean, factor, bias)
     return [x.like((x.node - centre) * gain + shift), *running]
+
+
+@converts("PRelu")
+def parametric_relu(x: Value, slope: Value, *, site: Site) -> Value:
+    if site.version < 7 and slope.rank == 1:  # Later opsets broadcast from the last axis.
+        slope = unsqueeze(slope, list(range(1, x.rank - 1)))
+    (node, factor), place = aligned([x, slope])
+    return Value(ops.Where(node < 0, factor * node, node), place)
 
 
 @converts("LpNormalization")

@@ -26,7 +26,7 @@ def matmul(a: Value, b: Value, *, site: Site) -> Value:
     return einsum(a, b, equation=f"...{rows}j,...j{columns}->...{rows}{columns}", site=site)
 
 
-@converts("Gemm")
+@converts("Gemm", ignore=("broadcast",))
 def gemm(
     a: Value,
     b: Value,

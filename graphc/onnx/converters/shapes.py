@@ -135,21 +135,22 @@ def tile(x: Value, repeats: Dims) -> Value:
 
 
 @converts("Concat")
-def concatenate(*xs: Value, axis: int) -> Value:
+def concatenate(*xs: Value, axis: int = 1) -> Value:
     place = common_place(xs)
     return Value(ops.Concatenate([x.node for x in xs], xs[0].axis(axis)), place)
 
 
 @converts("Split")
 def split(
-    x: Value, split: Ints | None = None, *, axis: int, site: Site, num_outputs: int | None = None
+    x: Value, split: Ints | None = None, *, site: Site, axis: int = 0, num_outputs: int = 0
 ) -> list[Value]:
     axis = x.axis(axis)
     size = x.node.shape[axis]
     if split is None:
-        count = min(num_outputs or site.outputs, max(size, site.outputs))
-        each = -(-size // count)
-        split = [min(each, max(size - each * index, 0)) for index in range(count)]
+        each = -(-size // site.outputs)
+        split = [min(each, max(size - each * index, 0)) for index in range(site.outputs)]
+    if (num_outputs or len(split)) != site.outputs:
+        raise ShapeError(f"it has {site.outputs} outputs, but {num_outputs or len(split)} parts")
     if sum(split) != size or min(split) < 0:
         raise ShapeError(f"the parts {split} do not make up an axis of {size}")
     edges = pairwise(accumulate(split, initial=0))
@@ -160,8 +161,6 @@ def split(
 def slice_of(
     x: Value, starts: Ints, ends: Dims, axes: Ints | None = None, steps: Ints | None = None
 ) -> Value:
-    if not isinstance(ends, Dims):  # An attribute, in old opsets.
-        ends = Dims(tuple(ends))
     axes = list(range(len(starts))) if axes is None else axes
     parts = zip(axes, starts, ends.sizes, steps or [1] * len(starts), strict=True)
     key = [slice(None)] * x.node.ndim

@@ -112,10 +112,12 @@ def normal_like(x: Value, *, mean: float, scale: float, dtype: DType | None = No
 
 
 @converts("Dropout", ignore=("seed",))
-def dropout(x: Value, ratio: float = 0.5, training_mode: int = 0, *, site: Site) -> list[Value]:
-    if not training_mode or ratio == 0:
-        mask = ops.OnesLike(x.node)
-        return [x, x.like(mask if site.version < 10 else cast(mask, np.dtype(bool)))]
+def dropout(
+    x: Value, ratio: float = 0.5, training_mode: int = 0, *, is_test: int = 1
+) -> list[Value]:
+    """Up to opset 6, `is_test` says what `training_mode` does from opset 12."""
+    if (is_test and not training_mode) or ratio == 0:
+        return [x, x.like(cast(ops.OnesLike(x.node), np.dtype(bool)))]
     if not 0 < ratio < 1:
         raise ShapeError(f"its ratio is {ratio}, which is not between 0 and 1")
     kept = _draw(ops.RandomUniform, x.node.shape, bool(x.place), FLOAT32) >= ratio
