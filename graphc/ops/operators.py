@@ -10,7 +10,7 @@ import numpy as np
 
 from graphc.errors import DTypeError, GraphError
 from graphc.ir import Node, NodeLike, label
-from graphc.ops.arithmetic import Abs, Clip, Negative
+from graphc.ops.arithmetic import Abs, Negative
 from graphc.ops.counterparts import FUNCTIONS
 from graphc.ops.dispatch import array_function, array_ufunc, call
 from graphc.ops.elementwise import apply
@@ -33,8 +33,8 @@ _ARITHMETIC = {
     "rshift": "right_shift",
 }
 _ORDER = {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
-_AS_IN_NUMPY = """all any argmax argmin argsort astype copy cumsum diagonal dot max mean min prod
-    ravel repeat round squeeze std sum swapaxes take trace var"""
+_AS_IN_NUMPY = """all any argmax argmin argsort astype clip copy cumsum diagonal dot max mean min
+    prod ravel repeat round squeeze std sum swapaxes take trace var"""
 _NUMBERS = (Node, int, float, list, tuple, np.ndarray, np.generic)
 _TRUTH = "truth"
 """In the memo of `a == b` on two nodes: what `bool` gives."""
@@ -166,7 +166,6 @@ _METHODS: dict[str, Any] = {
     "__rdivmod__": lambda self, other: (other // self, other % self),
     "__round__": lambda self, ndigits=0: self.round(ndigits),
     **{name: _method(name) for name in _AS_IN_NUMPY.split()},
-    "clip": lambda self, min=None, max=None: Clip(self, min, max),
     "flatten": _method("ravel"),
     "reshape": lambda self, *shape: Reshape(self, _spread(shape)),
     "transpose": lambda self, *axes: Transpose(self, _spread(axes) if axes else None),
