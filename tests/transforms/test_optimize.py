@@ -258,3 +258,12 @@ def test_an_index_that_moves_out_of_a_loop_is_still_checked(backend):
     last, _ = g.Scan(step, s, indices)
     with pytest.raises(g.BoundsError, match="index 4"):
         g.run(last, {s: [1.0], indices: [[0, 4, 1]]})
+
+
+@pytest.mark.parametrize("rows", [2, 5, 9])
+def test_a_product_less_itself_stays_exactly_zero_in_a_contraction(backend, rows):
+    x, p = g.Placeholder((rows, 2, 2), batched=True), g.Placeholder((3, rows, 8), batched=True)
+    rng = np.random.default_rng(0)
+    h = x @ g.Variable(value=rng.standard_normal((2, 40)))
+    feeds = {leaf: rng.standard_normal((20, *leaf.shape)) for leaf in (x, p)}
+    assert not g.run(g.Einsum("abc,dae->", h - h, p), feeds).any()

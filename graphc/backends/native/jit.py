@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -24,13 +25,13 @@ _LIBRARY_NAME = "graphc"
 
 def compile_object(ir: str, target: Target, level: int = DEFAULT_LEVEL) -> bytes:
     """Generates an object file from IR as it stands: no optimisation pipeline runs."""
-    with _parsed(ir) as module:
+    with _parsed(ir, level) as module:
         return bytes(_machine(target, level).emit_object(module))
 
 
 def assembly(ir: str, target: Target, level: int = DEFAULT_LEVEL) -> str:
     """The code of `compile_object` as text."""
-    with _parsed(ir) as module:
+    with _parsed(ir, level) as module:
         return str(_machine(target, level).emit_assembly(module))
 
 
@@ -77,7 +78,11 @@ def _reporting(job: str) -> Iterator[Any]:
 
 
 @contextmanager
-def _parsed(ir: str) -> Iterator[Any]:
+def _parsed(ir: str, level: int) -> Iterator[Any]:
+    if level == 0:
+        # LLVM's fast selector folds a scalar's load into instructions that read a whole register's
+        # worth, which faults at the end of a page. It leaves volatile loads alone.
+        ir = re.sub(r"= load (?!atomic )", "= load volatile ", ir)
     # A context never forgets a constant or a type, so each module has its own.
     with (
         _reporting("compile generated code") as llvm,

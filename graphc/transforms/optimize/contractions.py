@@ -92,6 +92,8 @@ def _path_through_sum(node: Node, readers: Readers, depth: int) -> list[Node]:
     while pending and len(path) < _MOST_OPENED:
         x = pending.pop()
         if function(x) in ("add", "subtract"):
+            if x.inputs[0] is x.inputs[1]:  # Multiplied out, `a - a` would not be exactly 0.
+                return []
             path.append(x)
             pending += x.inputs
         elif below := _path(x, readers, max(depth + 1, _MOST_DEPTH - 3)):

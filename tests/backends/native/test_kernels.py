@@ -6,6 +6,7 @@ import pytest
 pytest.importorskip("llvmlite")
 
 from graphc import graph
+from graphc.backends.native import code
 from graphc.errors import BackendError
 from tests import random_graphs
 from tests.backends.native import guarded
@@ -97,6 +98,14 @@ def test_one_program_is_right_at_every_batch_size(processor):
         most, total = program({x: data}, progress=False)
         np.testing.assert_array_equal(most, hidden.max(axis=1))
         np.testing.assert_array_equal(total, data.T @ hidden)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_hastily_compiled_code_reads_no_more_than_a_scalar(processor, monkeypatch, dtype):
+    monkeypatch.setattr(code, "_MANY_TERMS", 0)
+    a, b, c = (graph.Placeholder(dtype=dtype) for _ in range(3))
+    for chosen, expected in ((graph.Where(a > b, c, a), 2), (graph.Where(a > b, a, c), 5)):
+        assert graph.run(chosen, {a: 5, b: 3, c: 2}, backend="native") == expected
 
 
 def test_random_graphs_keep_to_their_buffers_on_every_processor(effort):
