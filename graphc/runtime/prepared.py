@@ -83,9 +83,10 @@ class Prepared:
         whole = {leaf: value for leaf, value in values.items() if len(value.shape) > leaf.ndim}
         sizes = self.batches.stated(lengths(whole), n)
         uncounted = {leaf.batch for leaf in streamed}
+        unknown = self.batches.members.keys() - uncounted
         for leaf, value in feeds.items():
             # A feed that is not needed still counts the examples, if nothing else does.
-            if leaf.batch in self.batches.members.keys() - sizes.keys() - uncounted:
+            if leaf.batch in unknown and leaf.batch not in sizes:
                 sizes |= lengths({leaf: arrays.shaped(leaf, value)})
         self.batches.check(sizes, uncounted)
         for leaf in absent:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import mmap
 import os
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -78,18 +79,19 @@ def check_apart(
         for extent in _extents(array)
     ]
     # In order of their starts, each is compared only with those that reach that far.
-    reaching: dict[Hashable, list[tuple[_Extent, str, Node]]] = {}
+    reaching: dict[tuple[Hashable, str], list[tuple[_Extent, Node]]] = defaultdict(list)
     for extent, role, node in sorted(found, key=lambda entry: entry[0].low):
-        before = [entry for entry in reaching.get(extent.place, []) if entry[0].high > extent.low]
-        for other, other_role, other_node in before:
-            if _OUT in (role, other_role) and not _interleave(extent, other):
+        for other_role in roles if role == _OUT else [_OUT]:
+            before = reaching[extent.place, other_role]
+            before[:] = [entry for entry in before if entry[0].high > extent.low]
+            for other in (x for reach, x in before if not _interleave(extent, reach)):
                 if role != _OUT:
-                    node, other_role, other_node = other_node, role, node
+                    node, other_role, other = other, role, node
                 raise FeedError(
-                    f"The out array for {label(node)} overlaps {other_role} {label(other_node)}: "
+                    f"The out array for {label(node)} overlaps {other_role} {label(other)}: "
                     "give it a place of its own"
                 )
-        reaching[extent.place] = [*before, (extent, role, node)]
+        reaching[extent.place, role].append((extent, node))
 
 
 def _interleave(a: _Extent, b: _Extent) -> bool:
