@@ -72,6 +72,31 @@ def variables(count: int) -> Work:
     return work
 
 
+def feeds(count: int) -> Work:
+    """An optimiser that is fed each gradient by name, as a list, so that every one is checked."""
+
+    def work() -> object:
+        slopes = {
+            graph.Variable((8,), value=0.5): graph.Placeholder((8,), name=f"slope{index}")
+            for index in range(count)
+        }
+        step = graph.compile([], updates=optim.SGD(0.1).apply(slopes))
+        return [step({slope.name: [1.0] * 8 for slope in slopes.values()}) for _ in range(10)]
+
+    return work
+
+
+def chunks(count: int) -> Work:
+    """A variance, which takes two passes, over `count` chunks of one example."""
+    rows = np.random.default_rng(0).standard_normal((count, 8))
+
+    def work() -> object:
+        x = graph.Placeholder((8,), batched=True)
+        return graph.run(graph.BatchVariance(x), {x: rows}, batch_size=1, progress=False)
+
+    return work
+
+
 # Each job with its usual size.
 JOBS: dict[Callable[[int], Work], int] = {
     nodes: 10_000,
@@ -79,6 +104,8 @@ JOBS: dict[Callable[[int], Work], int] = {
     scan_steps: 10_000,
     fetches: 300,
     variables: 100,
+    feeds: 300,
+    chunks: 2_000,
 }
 
 

@@ -209,7 +209,7 @@ def tenfold(job: Callable[[int], growth.Work]) -> Iterator[Finding]:
     yield Finding(f"{what}, time", measured, f"at most {GROWTH_ALLOWED}", ratio <= GROWTH_ALLOWED)
 
     # Examples go through in tiles, so working memory should not grow with them at all.
-    allowed = 1.5 if job is growth.examples else GROWTH_ALLOWED
+    allowed = 1.5 if job in (growth.examples, growth.chunks) else GROWTH_ALLOWED
     ratio = max(more_memory, MEMORY_FLOOR) / max(memory, MEMORY_FLOOR)
     measured = f"{ratio:.1f} ({megabytes(more_memory)} against {megabytes(memory)})"
     yield Finding(f"{what}, memory", measured, f"at most {allowed}", ratio <= allowed)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ class Minibatches:
 
     def __init__(self, feeds: Feeds, size: int, seed: int | None, drop_last: bool) -> None:
         self._feeds = dict(feeds)
-        self._cut = _batched(feeds)
+        self._cut = _batched(self._feeds)
         self._size = size
         length = next(iter(self._cut.values())).shape[0]
         self._starts = range(0, length - (length % size if drop_last else 0), size)
@@ -61,7 +61,7 @@ def batches(
     Feeds of unbatched nodes, and numbers, go into every minibatch whole. Each call shuffles anew,
     unless `seed` fixes the order; `drop_last` leaves out a last one that is smaller.
     """
-    if not isinstance(feeds, Mapping):
+    if not hasattr(feeds, "keys"):
         raise FeedError(f"batches needs a feed dict, not a {type(feeds).__name__}")
     size = as_count(size, "The size of a minibatch", 1)
     return Minibatches(feeds, size, run_seed(seed) if shuffle else None, drop_last)

@@ -109,8 +109,10 @@ class Program:
         )
 
     def _feeds(self, values: Sequence[Any]) -> Feeds:
-        if len(values) == 1 and isinstance(values[0], Mapping):
-            return values[0]
+        # A zarr group has keys but is no Mapping, and a DataFrame has keys but is one array.
+        if len(values) == 1 and hasattr(values[0], "keys") and not hasattr(values[0], "shape"):
+            feeds: Feeds = values[0]
+            return feeds
         if values and self._inputs is None:
             raise FeedError(
                 "This Program has several Placeholders and no order for them: "

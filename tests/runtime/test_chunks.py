@@ -104,6 +104,15 @@ def test_feeds_and_outputs_on_disk(x, tmp_path):
         assert_allclose(graph.run(y, {x: source}), DATA - DATA.mean(0))
 
 
+def test_a_group_of_arrays_on_disk_is_a_feed_dict(x, tmp_path):
+    program = graph.compile(-x)
+    for group in (h5py.File(tmp_path / "rows.h5", "w"), zarr.open_group(tmp_path / "rows.z")):
+        group["x"] = DATA
+        parts = [program(part) for part in graph.batches(group, 4)]
+        assert_array_equal([program(group), np.concatenate(parts)], [-DATA] * 2)
+    assert_array_equal(program(pd.DataFrame(DATA)), -DATA)
+
+
 def test_a_table_is_cut_by_position():
     s = graph.Placeholder((), batched=True)
     series = pd.Series(DATA[:, 0], index=np.arange(10.0)[::-1])
@@ -138,6 +147,7 @@ def test_a_bad_out_array_is_refused_before_any_work(x, tmp_path):
     for out, message in [
         ({y: np.empty((9, 3))}, r"y \(3,\) needs the shape \(10, 3\), but has \(9, 3\)"),
         ({y: np.empty((10, 3), int)}, "cannot hold float64"),
+        ({y: np.empty((10, 3), "U40")}, "types for numbers"),
         ({y: frozen}, r"y \(3,\) is read-only"),
         ({y: h5py.File(tmp_path / "closed.h5")["y"]}, "read-only"),
         ({y: zarr.open(tmp_path / "closed.z", mode="r")}, "read-only"),
@@ -249,6 +259,14 @@ def test_a_large_lazy_feed_is_cut_unasked_into_whole_blocks(x):
     assert graph.run(graph.ReduceSum(x), {x: feed}) == 6e6
     assert max(feed.reads) * 24 <= lengths.CHUNK_BYTES
     assert all(count % 1000 == 0 for count in feed.reads)
+
+
+def test_a_file_that_is_stored_by_columns_is_not_read_whole(x, monkeypatch):
+    monkeypatch.setattr(lengths, "_MOST_BLOCK_BYTES", 96)
+    feed = Reader(DATA)
+    feed.chunks = (10, 1)
+    assert_allclose(graph.run(graph.BatchSum(x), {x: feed}, out={}), DATA.sum(0))
+    assert feed.reads == [4, 4, 2]
 
 
 def test_working_memory_is_level_with_a_batch_statistic():

@@ -246,6 +246,16 @@ def test_updates_see_the_old_values():
     assert a.value is live
 
 
+@pytest.mark.parametrize("options", [{}, {"n": 1}, {"check_finite": True}])
+def test_a_feed_may_be_a_variable_that_the_run_updates(options):
+    vs = [graph.Variable(value=[k, 10.0 * k, 0]) for k in range(4)]
+    ps = [graph.Placeholder((3,)) for _ in vs]
+    step = graph.compile([], ps, updates={v: v + p for v, p in zip(vs, ps)})
+    before = np.array([v.value for v in vs])
+    step(*(v.value for v in vs[::-1]), **options)
+    assert_array_equal([v.value for v in vs], before + before[::-1])
+
+
 def test_the_next_run_sees_a_new_value():
     v = graph.Variable((2,), name="v")
     program = graph.compile(v * 2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import ctypes
 import math
@@ -75,9 +76,8 @@ class Loaded:
         memory.require(nbytes, "This run")
         results = [np.empty(shape, x.dtype) for shape, x in zip(shapes, made)]
         arrays = [*inputs, *values, *results]
-        for late in image.late_inputs:
-            if any(np.may_share_memory(arrays[late], arrays[x]) for x in image.written):
-                arrays[late] = arrays[late].copy()
+        if image.late_inputs:
+            _copy_aliases(arrays, image)
         cycles = sum(each * (1 if x is None else sizes[x]) for x, each in image.cycles.items())
         with self._claimed() as arena:
             arena.bases[records.FIRST_ARRAY_BASE :][: len(arrays)] = list(map(address, arrays))
@@ -108,3 +108,14 @@ class Loaded:
             assert isinstance(node.op, CheckIndex)
             value = int(arena.words[State.VALUE])
             raise node.op.error(node, value % 2**64 if node.inputs[0].dtype.kind == "u" else value)
+
+
+def _copy_aliases(arrays: list[NDArray[Any]], image: Image) -> None:
+    """Replaces each input that is read late and lies in a Variable that is written by then."""
+    spans = sorted((address(arrays[x]), arrays[x].nbytes) for x in image.written)
+    for late in image.late_inputs:
+        start = address(arrays[late])
+        # Variables lie apart, so only the last that starts before the input's end can reach it.
+        before = bisect.bisect(spans, (start + arrays[late].nbytes, 0))
+        if before and sum(spans[before - 1]) > start:
+            arrays[late] = arrays[late].copy()

@@ -155,7 +155,8 @@ class Driver:
         else:
             held = self._prepared.executable(stage.computation).bytes_per_example
             feeds = [self._known.get(source) for source in stage.sources if source.batched]
-            length = self._settings.batch_size or chunk_length(stage.computation, held, feeds)
+            stored = [*feeds, *self._targets.values()]
+            length = self._settings.batch_size or chunk_length(stage.computation, held, stored)
             size = self._sizes[batch]
             yield from (Chunk(i, min(i + length, size), {}) for i in range(0, size, length))
         if self._sizes[batch] == 0:

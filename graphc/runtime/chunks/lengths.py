@@ -13,6 +13,8 @@ CHUNK_BYTES = 16 << 20
 # Chunks repeat work for a graph with several passes, so a minibatch may take far more than that.
 _MINIBATCH_EXAMPLES = 1 << 16
 _MINIBATCH_BYTES = 2 << 30
+# A file that is stored by columns may have all of its examples in each block.
+_MOST_BLOCK_BYTES = 256 << 20
 
 
 def example_bytes(nodes: Iterable[Node]) -> int:
@@ -26,10 +28,11 @@ def most_at_once(held: int) -> int:
     return max(1, CHUNK_BYTES // held, min(_MINIBATCH_EXAMPLES, _MINIBATCH_BYTES // held))
 
 
-def chunk_length(sweep: Computation, held: int, feeds: Iterable[Any]) -> int:
-    """The examples in a chunk: whole blocks of a feed that is stored in blocks, as HDF5's are."""
+def chunk_length(sweep: Computation, held: int, arrays: Iterable[Any]) -> int:
+    """The examples in a chunk: whole blocks of arrays that are stored in blocks, as HDF5's are."""
     moved = example_bytes([*sweep.inputs, *sweep.outputs])
     length = max(1, CHUNK_BYTES // max(1, moved, held))
-    blocks = [(getattr(feed, "chunks", None) or (1,))[0] for feed in feeds]
+    blocks = [(getattr(array, "chunks", None) or (1,))[0] for array in arrays]
     block = max((size for size in blocks if isinstance(size, int)), default=1)
-    return max(1, min(max(block, length - length % block), most_at_once(held)))
+    most = min(most_at_once(held), _MOST_BLOCK_BYTES // max(1, moved))
+    return max(1, min(max(block, length - length % block), most))

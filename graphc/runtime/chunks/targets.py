@@ -36,7 +36,9 @@ def check_targets(out: Any, fetched: Iterable[Node], sizes: Sizes) -> dict[Node,
         expected = (sizes.setdefault(node.batch, target.shape[0]), *node.shape)
         if tuple(target.shape) != expected:
             raise FeedError(f"{what} needs the shape {expected}, but has {tuple(target.shape)}")
-        dtype = np.dtype(getattr(target, "dtype", node.dtype))
+        dtype = getattr(target, "dtype", node.dtype)
+        if not isinstance(dtype, np.dtype) or dtype.kind in "SU":
+            raise DTypeError(f"{what} must have one of NumPy's types for numbers, not {dtype}")
         if not (np.can_cast(node.dtype, dtype) or node.dtype.kind == dtype.kind == "f"):
             raise DTypeError(f"{what} is {dtype}, which cannot hold {node.dtype}")
         if _is_read_only(target):
