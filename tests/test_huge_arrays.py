@@ -14,6 +14,8 @@ MARKS = [5, 2**31 - 1, 2**31 + 7, SIZE - 1]
 def only_with_effort(backend, effort):
     if effort < 10:
         pytest.skip("needs --effort 10")
+    if backend == "numpy":
+        pytest.skip("the positions are NumPy's own, and it would hold 16 GB of them")
 
 
 @pytest.fixture
@@ -53,9 +55,7 @@ def test_a_batch_of_many_examples_or_many_elements(data, width):
     assert (weighted, n) == (np.dot(MARKS, [1, 2, 4, 3]), SIZE // width)
 
 
-def test_a_product_and_a_loop_read_a_huge_matrix(backend, data):
-    if backend == "numpy":
-        pytest.skip("it would hold the whole matrix as floats")
+def test_a_product_and_a_loop_read_a_huge_matrix(data):
     x = graph.Placeholder((SIZE // 1024, 1024), dtype="int8")
     weights = np.arange(1, 2049, dtype=np.float32).reshape(1024, 2)
     feeds = {x: data.reshape(x.shape)}

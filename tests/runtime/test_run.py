@@ -248,12 +248,14 @@ def test_updates_see_the_old_values():
 
 @pytest.mark.parametrize("options", [{}, {"n": 1}, {"check_finite": True}])
 def test_a_feed_may_be_a_variable_that_the_run_updates(options):
-    vs = [graph.Variable(value=[k, 10.0 * k, 0]) for k in range(4)]
-    ps = [graph.Placeholder((3,)) for _ in vs]
+    """The sizes differ, so that each is written by a kernel of its own."""
+    vs = [graph.Variable(value=np.arange(size, dtype=float)) for size in (9, 7, 5, 3)]
+    ps = [graph.Placeholder(v.shape) for v in vs]
     step = graph.compile([], ps, updates={v: v + p for v, p in zip(vs, ps)})
-    before = np.array([v.value for v in vs])
-    step(*(v.value for v in vs[::-1]), **options)
-    assert_array_equal([v.value for v in vs], before + before[::-1])
+    feeds = [np.ones(9), *(v.value[2:] for v in vs[:-1])]
+    expected = [v.value + feed for v, feed in zip(vs, feeds)]
+    step(*feeds, **options)
+    np.testing.assert_equal([v.value for v in vs], expected)
 
 
 def test_the_next_run_sees_a_new_value():

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc.errors import FeedError, NonFiniteError
+from graphc.errors import NonFiniteError
 from graphc.ir import Array, Batch, Constant, Node, guard, label
 from graphc.ir.devices import on_device
 from graphc.ops.primitives import AxisToBatchOp, BatchIndexOp, BatchSizeOp
@@ -43,6 +43,7 @@ class Driver:
         self._sizes, self._settings, self._stream = sizes, settings, stream
         self._targets = {} if settings.out is None else check_targets(settings.out, fetched, sizes)
         check_apart(self._targets, values, prepared.variables)
+        self._known: dict[Node, Any] = {}
         self._streamed = stream.batched if stream else {}
         # Without a GPU, the first stage says what is missing.
         has_gpu = prepared.backend == "cupy" and sys.modules["cupy"].is_available()
@@ -53,7 +54,10 @@ class Driver:
     def run(self, in_chunks: bool) -> list[Any]:
         """The value of each fetch: its `out` array, or one that nothing else shares."""
         prepared = self._prepared
-        plan = self._counted_plan() if in_chunks else prepared.plan(None)
+        if self._stream:
+            plan = self._stream.plan(prepared, self._sizes, self._targets)
+        else:
+            plan = prepared.plan(() if in_chunks else None)
         roots, following = plan.roots[: len(self._fetched)], plan.roots[len(self._fetched) :]
         with guard.lock if following else contextlib.nullcontext():
             self._known = prepared.snapshot(self._values, self._settings.seed, self._work_xp)
@@ -73,24 +77,6 @@ class Driver:
             ]
             prepared.commit([self._value(root) for root in following])
         return results
-
-    def _counted_plan(self) -> Plan:
-        """The plan, with every batch counted whose size it needs before a sweep can find it."""
-        members, stream = self._prepared.batches.members, self._stream
-        if stream and stream.in_memory:  # It costs little to refuse a bad chunk before any work.
-            self._count([x for x in members if any(leaf.batch == x for leaf in self._streamed)])
-        uncounted = tuple(batch for batch in members if batch not in self._sizes)
-        plan = self._prepared.plan(uncounted)
-        early = list(filter(plan.needs_count, uncounted))
-        if stream and stream.one_shot:
-            self._refuse_second_pass(plan, early)
-        self._count(early)
-        return plan
-
-    def _count(self, batches: list[Batch]) -> None:
-        for batch in batches:
-            for _ in self._stream_pass(batch, []):
-                pass
 
     def _run_stages(self, plan: Plan, places: dict[Node, list[Joined]]) -> None:
         """Takes from `places` those that it fills."""
@@ -150,8 +136,10 @@ class Driver:
     def _chunks(self, stage: Stage, batch: Batch) -> Iterator[Chunk]:
         """An empty batch is one empty chunk."""
         leaves = [x for x in stage.sources if x in self._streamed]
-        if leaves or batch not in self._sizes:
-            yield from self._stream_pass(batch, leaves)
+        if self._stream and (leaves or batch not in self._sizes):
+            yield from self._stream.chunks(
+                self._prepared, batch, leaves, self._sizes, self._targets
+            )
         else:
             held = self._prepared.executable(stage.computation).bytes_per_example
             feeds = [self._known.get(source) for source in stage.sources if source.batched]
@@ -161,11 +149,6 @@ class Driver:
             yield from (Chunk(i, min(i + length, size), {}) for i in range(0, size, length))
         if self._sizes[batch] == 0:
             yield Chunk(0, 0, {leaf: np.empty((0, *leaf.shape), leaf.dtype) for leaf in leaves})
-
-    def _stream_pass(self, batch: Batch, leaves: list[Node]) -> Iterator[Chunk]:
-        assert self._stream is not None
-        yield from self._stream.chunks(batch, leaves, self._sizes, self._targets)
-        self._prepared.batches.check(self._sizes, {leaf.batch for leaf in self._streamed})
 
     def _all_of(self, batch: Batch | None) -> Chunk:
         return Chunk(0, 0 if batch is None else self._sizes[batch], {})
@@ -201,22 +184,3 @@ class Driver:
         if self._stream and any(x in self._streamed for x in stage.sources):
             return not self._stream.in_memory
         return any(arrays.is_lazy(self._known[x]) for x in stage.sources if x in self._known)
-
-    def _refuse_second_pass(self, plan: Plan, counted: list[Batch]) -> None:
-        passes, seen = [], {*self._sizes, *counted}
-        for stage in plan.stages:
-            is_fed = any(x in self._streamed for x in stage.sources)
-            if stage.batch is not None and (is_fed or stage.batch not in seen):
-                passes.append(stage)
-                seen.add(stage.batch)
-        if len(passes) + len(counted) <= 1:
-            return
-        fix = "a list, or an object whose __iter__ starts again from the first chunk"
-        if len(passes) <= 1:
-            why, fix = "it needs their number of examples first", f"that number as n, {fix}"
-        else:
-            why = f"one pass has to end with {label(passes[0].results[0])} before the next begins"
-        raise FeedError(
-            f"This graph reads the chunks {len(passes) + len(counted)} times, because {why}, "
-            f"but an iterator or a generator can be read only once: pass {fix}"
-        )

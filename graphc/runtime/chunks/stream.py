@@ -12,7 +12,9 @@ from graphc.errors import FeedError
 from graphc.ir import Array, Batch, Node, describe_batch, label
 from graphc.ir.devices import to_host
 from graphc.runtime import arrays
+from graphc.runtime.chunks.cutting import Plan
 from graphc.runtime.chunks.targets import check_apart
+from graphc.runtime.prepared import Prepared
 from graphc.runtime.request import Feeds, Request
 from graphc.runtime.sizes import Sizes, lengths
 
@@ -38,7 +40,7 @@ class Stream:
         self.in_memory = type(chunks) in (list, tuple)
         # The first chunk shows what is fed. The first pass goes on from it, so it is read once.
         iterator = iter(chunks)
-        self.one_shot = iterator is chunks
+        self._is_one_shot = iterator is chunks
         head = list(itertools.islice(iterator, 1))
         self._started: Iterator[Feeds] | None = itertools.chain(head, iterator)
         with arrays.located("In chunk 0"):
@@ -48,8 +50,32 @@ class Stream:
         self.shared = {leaf: value for leaf, value in self.first.items() if not leaf.batched}
         """Unbatched feeds, which every chunk may repeat."""
 
+    def plan(self, prepared: Prepared, sizes: Sizes, targets: Mapping[Node, Any]) -> Plan:
+        """The plan, with each batch added to `sizes` that it needs before a sweep can count it."""
+
+        def count(batches: Iterable[Batch]) -> None:
+            for batch in batches:
+                for _ in self.chunks(prepared, batch, [], sizes, targets):
+                    pass
+
+        members, fed = prepared.batches.members, {leaf.batch for leaf in self.batched}
+        if self.in_memory:  # It costs little to refuse a bad chunk before any work is done.
+            count(batch for batch in members if batch in fed)
+        uncounted = tuple(batch for batch in members if batch not in sizes)
+        plan = prepared.plan(uncounted)
+        early = list(filter(plan.needs_count, uncounted))
+        if self._is_one_shot:
+            self._refuse_second_pass(plan, early, known={*sizes, *early})
+        count(early)
+        return plan
+
     def chunks(
-        self, batch: Batch, leaves: Sequence[Node], sizes: Sizes, targets: Mapping[Node, Any]
+        self,
+        prepared: Prepared,
+        batch: Batch,
+        leaves: Sequence[Node],
+        sizes: Sizes,
+        targets: Mapping[Node, Any],
     ) -> Iterator[Chunk]:
         """One pass over `batch` with the arrays of `leaves`. It sets the size, or must agree."""
         iterator, self._started = self._started or iter(self._chunks), None
@@ -72,6 +98,26 @@ class Stream:
             start = stop
         if sizes.setdefault(batch, start) != start:
             raise _miscount(batch, sizes[batch], str(start))
+        prepared.batches.check(sizes, {leaf.batch for leaf in self.batched})
+
+    def _refuse_second_pass(self, plan: Plan, counted: list[Batch], known: set[Batch]) -> None:
+        passes = []
+        for stage in plan.stages:
+            is_fed = any(source in self.batched for source in stage.sources)
+            if stage.batch is not None and (is_fed or stage.batch not in known):
+                passes.append(stage)
+                known.add(stage.batch)
+        if len(passes) + len(counted) <= 1:
+            return
+        fix = "a list, or an object whose __iter__ starts again from the first chunk"
+        if len(passes) <= 1:
+            why, fix = "it needs their number of examples first", f"that number as n, {fix}"
+        else:
+            why = f"one pass has to end with {label(passes[0].results[0])} before the next begins"
+        raise FeedError(
+            f"This graph reads the chunks {len(passes) + len(counted)} times, because {why}, "
+            f"but an iterator or a generator can be read only once: pass {fix}"
+        )
 
     def _check_keys(self, fed: Mapping[Node, Any]) -> None:
         for leaf in fed.keys() ^ self.first.keys():
