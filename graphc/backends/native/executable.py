@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import time
 from collections.abc import Mapping, Sequence
@@ -31,6 +30,7 @@ class NativeExecutable(Executable):
     def __init__(self, computation: Computation) -> None:
         self.computation = computation
         self.target, self.threads = target.host(), cores.thread_count()
+        self._compilation: Compilation | None = None
         shelf = Shelf(computation, f"{self.threads} threads of {self.target}")
         image = shelf.get()
         if image is None:
@@ -41,13 +41,13 @@ class NativeExecutable(Executable):
             self._loaded = Loaded(image, self.threads)
             self.shortcut = self._loaded.shortcut
 
-    @functools.cached_property
+    @property
     def compilation(self) -> Compilation:
         """With an image from the cache, only the reports need this."""
-        made: Compilation = support.compiler().Compilation(
-            self.computation, self.target, self.threads
-        )
-        return made
+        if self._compilation is None:  # A cached_property's lock would be held across a fork.
+            make = support.compiler().Compilation
+            self._compilation = make(self.computation, self.target, self.threads)
+        return self._compilation
 
     def run(self, inputs: Sequence[Array], sizes: Mapping[Batch, int]) -> list[Array]:
         loaded = self._runnable()
