@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -107,6 +107,8 @@ class LogSoftmaxOp(Normalization):
 
 
 class LogSumExpOp(Reduction):
+    over_batch: Literal[False]
+
     def dtype(self, x: Node) -> DType:
         return _exp_typing(x)[-1]
 

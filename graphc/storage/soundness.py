@@ -42,7 +42,10 @@ def build(op: Op, inputs: Sequence[Node], name: str | None) -> Node:
     """The node of `op` on `inputs`."""
     if any(bool(x.type.parts) != isinstance(op, Output) for x in inputs):
         raise Invalid("a loop's results are read through Output, and nothing else is")
-    if isinstance(op, GatherOp):
+    if isinstance(op, Elementwise):
+        count = len(TABLE[op.function].derivatives)
+        require(len(inputs) == count, f"{count} inputs", len(inputs))
+    elif isinstance(op, GatherOp):
         x, indices = inputs
         inputs = x, _in_range(indices, x.shape[op.axis])
     elif isinstance(op, ScatterOp):
@@ -69,8 +72,6 @@ def _in_range(indices: Node, size: int) -> Node:
 def _is_sound(node: Node) -> bool:
     op, inputs = node.op, node.inputs
     match op:
-        case Elementwise():
-            return len(inputs) == len(TABLE[op.function].derivatives)
         case Contract():
             return len(set(op.output)) == len(op.output)
         case NormOp():

@@ -117,6 +117,11 @@ def test_a_split_has_as_many_parts_as_outputs():
         assert "it has 2 outputs" in refusal(model)
 
 
+def test_a_negative_depth():
+    model = parse("(int64[2] x) => (float[] y) { y = OneHot(x, depth, w) }", depth=-1, w=normal(2))
+    assert "its depth is -1" in refusal(model)
+
+
 def test_a_function_that_calls_itself():
     function = (
         '<domain: "local", opset_import: ["local": 1]> Again(a) => (b) { b = local.Again(a) }'

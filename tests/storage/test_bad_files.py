@@ -98,6 +98,21 @@ def test_a_file_cannot_drop_the_check_of_an_index(path, backend):
         graph.run(graph.load(path).outputs, {"k": [0, 10**8]})
 
 
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"op": "Polygamma", "inputs": [], "parameters": {"order": 2}},
+        {"op": "LogSumExp", "parameters": {"axes": [], "over_batch": True, "keepdims": False}},
+    ],
+)
+def test_nodes_that_no_constructor_builds(record, path):
+    graph.save(path, graph.Exp(graph.Placeholder(batched=True)))
+    document = document_of(path)
+    document["nodes"][1] |= record
+    rewrite(path, path, document)
+    assert_refused(path, "node 1")
+
+
 def places(value):
     """Every list or dict within `value`, with each of its keys."""
     keys = value if isinstance(value, dict) else range(len(value))

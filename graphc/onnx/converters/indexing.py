@@ -159,6 +159,8 @@ def _grown(x: Node, like: Node) -> Node:
 
 @converts("OneHot")
 def one_hot(indices: Value, depth: int, values: Value, *, axis: int) -> Value:
+    if depth < 0:
+        raise ShapeError(f"its depth is {depth}")
     axis = position(axis, indices.rank + 1)
     spaced = unsqueeze(indices.like(cast(indices.node, INT64)), [axis])
     classes = along(Iota(depth)(), spaced.axis(axis), spaced.node.ndim)
