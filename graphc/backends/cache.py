@@ -35,6 +35,8 @@ _GENERATORS = ("ir", "ops", "transforms", "schedule", "backends")
 
 def directory() -> Path | None:
     """GRAPHC_CACHE_DIR, or the user's cache folder; None if the variable is set and empty."""
+    if not _SOURCES:
+        return None  # Run from a zip or frozen, one release could not be told from another.
     chosen = os.environ.get("GRAPHC_CACHE_DIR")
     if chosen is None:
         import platformdirs
@@ -143,14 +145,15 @@ def _llvmlite_version() -> str | None:
 
 
 def _fingerprint(package: Path) -> bytes:
-    digest = hashlib.sha256()
+    """A digest of the sources that make code, or nothing if none can be read."""
+    sources = []
     for layer in _GENERATORS:
         for folder, _, names in sorted(os.walk(package / layer)):
             for name in sorted(name for name in names if name.endswith(".py")):
                 # An editor's lock file is a link to nowhere.
                 with contextlib.suppress(OSError), open(f"{folder}/{name}", "rb", 0) as source:
-                    digest.update(source.read())
-    return digest.digest()
+                    sources.append(source.read())
+    return hashlib.sha256(b"".join(sources)).digest() if sources else b""
 
 
 # Taken on import: later, the files may no longer be the code that this process runs.

@@ -61,7 +61,7 @@ def as_batch(batched: object) -> Batch | None:
     if isinstance(batched, str) and batched:
         if re.fullmatch(r"bool|(float|u?int)(8|16|32|64)?", batched):
             raise BatchError(f"batched got the name of a dtype: write dtype={batched!r}")
-        return batched
+        return str.__str__(batched)  # A subclass, such as an Enum, may not pickle.
     if batched is None or (not isinstance(batched, Iterable) and batched in (True, False)):
         return True if batched else None
     raise BatchError(f"batched must be True, False or the name of a batch, not {batched!r}")

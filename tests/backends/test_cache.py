@@ -71,6 +71,13 @@ def test_edited_generators_never_meet_old_code(tmp_path, monkeypatch):
     assert cache.get("key") is None
 
 
+def test_a_package_whose_sources_cannot_be_read_keeps_nothing(root, tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "_SOURCES", cache._fingerprint(tmp_path / "old.zip" / "graphc"))
+    cache.put("key", b"code")
+    assert cache.get("key") is None
+    assert not files(root)
+
+
 def test_readers_never_see_a_mixture_of_writers(root):
     versions = [bytes([k]) * 100_000 for k in range(6)]
 

@@ -12,6 +12,9 @@ from collections.abc import Hashable
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from graphc.backends import cache
 from graphc.backends.native.image import Image
 from graphc.ir import Computation, Constant, Node, bodies, with_references
@@ -26,6 +29,9 @@ class Shelf:
         values = [node.value for node in nodes if isinstance(node, Constant)]
         self._known = [*nodes, *values]
         self._numbers = {id(item): number for number, item in enumerate(self._known)}
+        self._values: dict[int, list[NDArray[Any]]] = {}
+        for value in values:
+            self._values.setdefault(value.nbytes, []).append(value)
         # Scheduling rebuilds a check, but its message stays that of the graph's own.
         checks = [node for node in nodes if isinstance(node.op, CheckIndex)]
         self._checks = {_message(node): node for node in checks}
@@ -49,15 +55,20 @@ class Shelf:
         return image._replace(objects=objects) if len(objects) == len(image.objects) else None
 
     def put(self, image: Image) -> None:
-        """Keeps an image, without the code, which has its own entries."""
-        checks = [self._checks.get(_message(node)) for node in image.checks]
-        found = [node for node in checks if node is not None]
-        if self._key and len(found) == len(checks):
-            file = io.BytesIO()
-            self._dump(
-                image._replace(objects=dict.fromkeys(image.objects, b""), checks=found), file
-            )
+        """Keeps an image, without the code, which has its own entries, and without any data."""
+        checks: list[Any] = [self._checks.get(_message(node)) for node in image.checks]
+        constants: list[Any] = list(map(self._original, image.constants))
+        if self._key and all(item is not None for item in (*checks, *constants)):
+            file, objects = io.BytesIO(), dict.fromkeys(image.objects, b"")
+            self._dump(image._replace(objects=objects, constants=constants, checks=checks), file)
             cache.put(self._key, file.getvalue())
+
+    def _original(self, array: NDArray[Any]) -> NDArray[Any] | None:
+        """The graph's own array of the same bytes. Scheduling may have folded a new one."""
+        if id(array) in self._numbers:
+            return array
+        alike = self._values.get(array.nbytes, ())
+        return next((value for value in alike if value.tobytes() == array.tobytes()), None)
 
     def _dump(self, value: object, file: Any) -> None:
         _Writer(file, self._numbers).dump(value)
@@ -71,6 +82,8 @@ class _Writer(pickle.Pickler):
     def persistent_id(self, value: object) -> object:
         if isinstance(value, Computation):
             return value.inputs, value.outputs, value.updates, value.checks
+        if isinstance(value, np.dtype):  # An unpickled one would not be NumPy's own object.
+            return value.str
         return self.numbers.get(id(value))
 
 
@@ -79,8 +92,8 @@ class _Reader(pickle.Unpickler):
         super().__init__(file)
         self.known = known
 
-    def persistent_load(self, number: int) -> Any:
-        return self.known[number]
+    def persistent_load(self, key: int | str) -> Any:
+        return np.dtype(key) if isinstance(key, str) else self.known[key]
 
 
 def _ends(computation: Computation) -> list[Node]:

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from graphc.backends.native.image import Image, address
 from graphc.backends.native.records import Array, Entry
-from graphc.ir import as_dtype
 
 _METH_FASTCALL = 0x80
 # NumPy's flags: C-contiguous and aligned, and then writable too.
@@ -44,14 +43,13 @@ def _tables(image: Image, state: int) -> list[NDArray[np.int64]]:
     cells = {len(image.inputs) + n: id(x.cell) for n, x in enumerate(image.variables)}
     for number, kind in enumerate(image.arrays):
         shape = kind.shape if kind.batch is None else (0, *kind.shape)
-        dtype = as_dtype(kind.dtype)  # NumPy's own object, which one from the cache is not.
         fields = {
-            Array.TYPE: id(dtype.type),
-            Array.DTYPE: id(dtype),
+            Array.TYPE: id(kind.dtype.type),
+            Array.DTYPE: id(kind.dtype),
             Array.RANK: len(shape),
             Array.SHAPE: table(shape),
             Array.BATCH: -1 if kind.batch is None else image.batches.index(kind.batch),
-            Array.BYTES: math.prod(kind.shape) * dtype.itemsize,
+            Array.BYTES: math.prod(kind.shape) * kind.dtype.itemsize,
             Array.FLAGS: _WRITABLE if number in cells else _READABLE,
             Array.CELL: cells.get(number, 0),
         }

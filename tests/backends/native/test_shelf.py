@@ -1,5 +1,6 @@
 """A graph that has been seen before starts from its image in the cache."""
 
+import enum
 import subprocess
 import sys
 from pathlib import Path
@@ -79,6 +80,39 @@ def test_a_fault_names_the_node_of_the_graph_at_hand(plans):
         y = graph.Gather(x, i, name="other") + graph.Gather(x, j, name=name)
         with pytest.raises(graph.BoundsError, match=f"{name} .* the index 7"):
             graph.run(y, {x: np.ones(3), i: 0, j: 7})
+    assert len(plans) == 1
+
+
+def test_results_have_numpys_own_dtypes(plans):
+    for _ in range(2):
+        x = graph.Placeholder((2,))
+        assert graph.run(x + x, {x: [1, 2]}).dtype is np.dtype(np.float64)
+    assert len(plans) == 1
+
+
+def test_a_batch_may_be_named_by_a_local_enum(plans):
+    class Region(enum.StrEnum):
+        EDGE = "boundary"
+
+    x = graph.Placeholder(batched=Region.EDGE, default=2.0)
+    assert graph.run(graph.BatchSum(x * x), n={Region.EDGE: 3}) == 12
+
+
+def test_no_array_of_the_users_reaches_the_disk(plans, tmp_path):
+    table = np.random.default_rng(0).integers(2**40, size=(5, 4))
+    x = graph.Placeholder((5,), True, "int64")
+    results = graph.run([(x @ table).sum(), x[:4] * table[0]], {x: np.ones((1, 5))})
+    assert [result.sum() for result in results] == [table.sum(), table[0].sum()]
+    written = b"".join(path.read_bytes() for path in tmp_path.rglob("*.code"))
+    assert written
+    assert not any(number.tobytes() in written for number in [*table.flat, *table.sum(1)])
+
+
+def test_an_array_that_scheduling_only_reshapes_is_found_again(plans):
+    for _ in range(2):
+        x = graph.Placeholder((2,), batched=True)
+        column = graph.Einsum("i,jk->ijk", [3.0, 5.0], x[None])
+        assert_array_equal(graph.run(column, {x: [[1, 2]]}), [[[[3, 6]], [[5, 10]]]])
     assert len(plans) == 1
 
 
