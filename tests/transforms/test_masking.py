@@ -164,6 +164,16 @@ def test_a_users_rule_that_sums_over_the_batch_sees_zeros_for_skipped_examples(b
     assert run(grads, {x: [2, -10, 3]}) == [5, 5]
 
 
+def test_a_loop_with_an_unbatched_result_skips_examples_too(backend):
+    x, w = graph.Placeholder((3,), batched=True), graph.Variable(value=2.0)
+    (own, shared), _ = graph.Scan(lambda c, v: ((c[0] + w * v, c[1] * w), None), (0.0, 1.0), x)
+    loss = graph.BatchSum(graph.Where(graph.IsNan(x[0]), 0, own**2)) + shared
+    slope = graph.Grad(loss, w)
+    # The loss is (6 w)**2 + w**3, or without the first example w**3.
+    for first, expected in (([1, 2, 3], [156, 84]), ([np.nan] * 3, [12, 12])):
+        assert graph.run([slope, graph.Grad(slope, w)], {x: [first, [np.nan] * 3]}) == expected
+
+
 def test_inside_and_around_a_loop(backend):
     x = Placeholder((2,), batched=True)
     inside, _ = graph.Scan(lambda sum_, v: (sum_ + Where(v > 0, Sqrt(v), 0), None), 0.0, x)

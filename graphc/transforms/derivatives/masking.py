@@ -17,6 +17,7 @@ from graphc.ops.matrices import DiagonalOp, TriangleOp
 from graphc.ops.products import Contract, MatmulOp, OuterOp
 from graphc.ops.reductions import Reduce, ReduceSumOp, Reduction
 from graphc.ops.reshape import ReshapeOp, reshape
+from graphc.ops.scan import ScanOp
 from graphc.ops.shape import ConcatenateOp
 from graphc.ops.sliding import OverlapAddOp, WindowOp
 from graphc.ops.views import BroadcastOp, SliceOp, View, broadcast_to, transpose
@@ -76,13 +77,21 @@ def pull_back_several(
     node: Node, cotangents: Sequence[Cotangent | None], rule: Rule
 ) -> list[Cotangent | None]:
     """The same for several results. Only a mask of whole examples that they share carries over."""
-    masks = [c.mask for c in cotangents if c is not None]
-    around = [{} if m is None else {x.key: x for x in m.outward()} for m in masks]
-    shared = (m for key, m in around[0].items() if all(key in others for others in around))
-    mask = next((m for m in shared if not m.node.shape), None)
-    mask = mask if mask is not None and keeps_examples_apart(node.op) else None
-    grads = tuple(None if c is None else c.settled().value for c in cotangents)
+    settled = [None if c is None else c.settled() for c in cotangents]
+    given = [c for c in settled if c is not None]
+    masks = _shared(given)
+    if isinstance(node.op, ScanOp):  # A loop's unbatched results depend on no example.
+        masks += [m for m in _shared([c for c in given if c.value.batched]) if m.node.batched]
+    mask = masks[0] if masks and keeps_examples_apart(node.op) else None
+    grads = tuple(None if c is None else c.value for c in settled)
     return [None if g is None else _masked(g, mask, True) for g in rule(grads, node, mask=mask)]
+
+
+def _shared(cotangents: Sequence[Cotangent]) -> list[Mask]:
+    """The masks of whole examples that lie around all of them, the narrowest first."""
+    around = [{x.key: x for x in c.mask.outward()} if c.mask else {} for c in cotangents]
+    first = around[0] if around else {}
+    return [m for key, m in first.items() if not m.node.shape and all(key in x for x in around)]
 
 
 def _masked(result: Node, mask: Mask | None, pending: bool) -> Cotangent:

@@ -46,13 +46,14 @@ def _derivative(
         return _reversed(forward, grads, inputs, per_example)
 
     # The sweep cannot mask what has been summed over the batch, so each step does that itself.
-    if mask is not None and (not mask.node.batched or all(x.batched for x in inputs)):
-        mask = None
+    is_needed = mask is not None and mask.node.batched and not all(x.batched for x in inputs)
+    examples = mask if is_needed else None
     # What each batch's results pass back, and the unbatched ones, adds up only after a BatchSum.
     batches = dict.fromkeys(grad.batch for grad in grads if grad is not None)
     totals: list[Node | None] = [None] * len(inputs)
     for batch in batches:
         own = [grad if grad is not None and grad.batch == batch else None for grad in grads]
+        mask = examples if batch is not None else None
         for position, part in enumerate(_reversed(forward, own, inputs, batch, mask)):
             if part is None:
                 continue
