@@ -29,7 +29,8 @@ def check_switches(who: object, **switches: bool) -> None:
 def check_positive(who: object, **numbers: float | Node) -> None:
     """Refuses a number that is not above 0. A node is taken as it comes."""
     for name, number in numbers.items():
-        if not isinstance(number, Node) and not (isinstance(number, Real) and float(number) > 0):
+        value = number[()] if isinstance(number, np.ndarray) else number
+        if not isinstance(value, Node) and not (isinstance(value, Real) and float(value) > 0):
             raise GraphError(f"{who} needs a {name} above 0, not {number!r:.60}")
 
 

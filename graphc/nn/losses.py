@@ -76,9 +76,10 @@ def contrastive(a: NodeLike, b: NodeLike, same: NodeLike, margin: float | Node =
     error = _error("contrastive", a, b)
     distance = graph.Norm(error)
     same = _chances("the same of contrastive", shaped("contrastive's same", same), distance)
-    pull = graph.ReduceSum(graph.Square(error), None, False)
+    # The weight comes first: the square alone may overflow, and 0 times that is NaN.
+    pull = graph.ReduceSum(same / 2 * error * error, None, False)
     push = graph.Square(graph.Maximum(margin - distance, 0))
-    return (same * pull + (1 - same) * push) / 2
+    return pull + (1 - same) / 2 * push
 
 
 def _matched(who: str, prediction: NodeLike, target: NodeLike) -> tuple[Node, Node]:

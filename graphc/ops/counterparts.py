@@ -259,7 +259,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["cumsum", "cumulative_sum"], _cumsum),
     "diff": _diff,
     "sort": sorting.Sort,
-    "argsort": sorting.ArgSort,
+    "argsort": lambda a, axis=-1, kind=None: sorting.ArgSort(a, axis),
     "linalg.norm": _norm,
     "linalg.vector_norm": lambda x, *, axis=None, keepdims=False, ord=2: statistics.Norm(
         x, axis, ord, keepdims=keepdims

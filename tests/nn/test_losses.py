@@ -64,6 +64,16 @@ def test_ctc_has_second_derivatives(backend):
     check_grad(nn.ctc(z, k), feeds=feeds, order=2)
 
 
+@pytest.mark.parametrize(("dtype", "far"), [("float16", 2.0**8), ("float32", 2.0**64)])
+def test_contrastive_is_finite_where_the_squared_distance_is_not(backend, dtype, far):
+    a, same, feeds = fed(np.array([[far, 0]] * 2, dtype), [True, False])
+    loss = nn.contrastive(a, 0, same)
+    value, grad = graph.run((loss, graph.Grad(loss, a)), feeds)
+    assert value.dtype == dtype
+    assert value.tolist() == [far**2 / 2, 0]
+    assert grad.tolist() == [[far, 0], [0, 0]]
+
+
 def test_gradients_are_finite_at_distance_zero(backend):
     a, b, same, feeds = fed(np.zeros((2, 3)), np.zeros((2, 3)), [True, False])
     loss = nn.contrastive(a, b, same)
@@ -104,7 +114,8 @@ def test_narrow_inputs_neither_wrap_nor_overflow(dtype, function, expected, back
     np.testing.assert_allclose(graph.run(function(x), feeds), [expected])
 
 
-def test_the_delta_of_huber_may_be_a_node(backend):
+def test_the_delta_of_huber_may_be_a_node_or_an_array(backend):
+    assert graph.run(nn.huber(5.0, 0.0, np.array(2.0))) == 2 * (5 - 2 / 2)
     delta = graph.Placeholder()
     assert graph.run(nn.huber(5.0, 0.0, delta), {delta: 2}) == 2 * (5 - 2 / 2)
 

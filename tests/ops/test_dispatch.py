@@ -66,7 +66,8 @@ EXPRESSIONS = [
     np.linalg.trace(i, dtype='f4'); np.linalg.vecdot(m, m, axis=0); np.pad(v, 1, 'constant')
     np.broadcast_to(v, (2, 4), True); np.rint(i); np.fabs(i.astype('i2')); np.divmod(7, v)
     np.exp2(i.astype('i2')); np.add.outer(i, i, dtype='f4'); special.log1p(v); special.expm1(v)
-    m.var(0, 'f8', ddof=1); m.sum(out=None); m.argsort(kind='stable'); m.astype('f4', copy=False)
+    m.var(0, 'f8', ddof=1); m.sum(out=None); m.argsort(0, 'stable')
+    m.argsort(kind='stable'); m.astype('f4', copy=False)
     m.ravel(order='C'); np.sort(m, 0, 'mergesort'); np.concatenate(t); np.stack(m, 1)""".replace(
         "\n    ", "; "
     ).split("; "),

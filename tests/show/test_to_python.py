@@ -55,6 +55,11 @@ def test_a_graph_without_a_batched_input_takes_n():
     assert function(graph.RandomNormal((2,), batched=True), [])(n=5, seed=1).shape == (5, 2)
 
 
+def test_a_mask_is_not_repeated():
+    s = Placeholder(name="s")
+    assert "&" not in to_python(graph.Grad(s**s, s), [s])
+
+
 def test_no_nan_is_lost():
     assert np.isnan(function([x * 0, x - x], [x])([[np.inf, np.inf]])).all()
 

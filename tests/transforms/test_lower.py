@@ -50,6 +50,8 @@ CASES = [
     ("known_choice", g.Where(~mask, x, y), "where"),
     ("known_choice", g.Where(False, x, row), "Broadcast BatchBroadcast"),
     ("known_choice", g.Where(mask, x, x), ""),
+    ("repeated_mask", mask & mask, ""),
+    ("repeated_mask", count | count, ""),
     ("needless_cast", g.Cast(g.Cast(narrow, "float64"), "float32"), ""),
     ("repeated_check", CheckIndex(5)(CheckIndex(4, False)(count)), "CheckIndex"),
     ("reduction_of_one", g.ReduceMax(column, 1), "Reshape"),

@@ -166,6 +166,13 @@ def known_choice(node: Node) -> Node | None:
     return None if value is None else expanded(a if value else b, node.type)
 
 
+@on("bitwise_and", "bitwise_or")
+def repeated_mask(node: Node) -> Node | None:
+    """`m & m` and `m | m` are `m`."""
+    a, b = node.inputs
+    return a if a is b else None
+
+
 @on("cast")
 def needless_cast(node: Node) -> Node | None:
     """A cast to the same dtype, or from one that only widened a float or a bool."""
