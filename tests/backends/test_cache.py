@@ -111,11 +111,13 @@ def test_a_full_or_read_only_disk_keeps_what_it_had(root, monkeypatch, code, ste
         raise OSError(code, os.strerror(code))
 
     cache.put("old", b"code")
+    # One key in 256 shares the old one's folder, and so needs no new one.
+    new = next(key for key in "abcdefgh" if not cache._path(key).parent.exists())
     with monkeypatch.context() as patch:
         patch.setattr(os, step, fail)
         patch.setattr(os, "utime", fail)
-        cache.put("new", b"code")
-        assert (cache.get("old"), cache.get("new")) == (b"code", None)
+        cache.put(new, b"code")
+        assert (cache.get("old"), cache.get(new)) == (b"code", None)
     assert len(files(root)) == 1
 
 
