@@ -21,6 +21,7 @@ _ERF_IS_ONE = {4: 4.0, 8: 6.0}
 _ERFC_IS_ZERO = 28.0
 _ASYMPTOTIC = 10  # From here on, ten terms of Stirling's series reach full precision.
 _LARGEST_FACTORIAL = 170
+_HIGHEST_ORDER = 10_000  # Long before this only a sign is left, but the sum grows with the order.
 
 
 def erf(x: Value) -> Value:
@@ -95,6 +96,7 @@ def _large_loggamma(x: Value) -> Value:
 def polygamma(x: Value, order: int) -> Value:
     if order == 0:
         return _digamma(x)
+    order = min(order, _HIGHEST_ORDER + order % 2)
     factorial = float(math.factorial(order)) if order <= _LARGEST_FACTORIAL else math.inf
     return _zeta(order + 1, x) * (factorial if order % 2 else -factorial)
 

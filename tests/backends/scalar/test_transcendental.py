@@ -188,6 +188,14 @@ def test_gamma_functions_below_zero(run, name):
     assert_array_equal(got[len(x) :], ordinary(poles))
 
 
+def test_polygamma_of_a_vast_order_ends():
+    def body(x):
+        return {order: call(f"polygamma {order}", x) for order in (2**62, 2**62 + 1)}
+
+    even, odd = map_arrays(body, [np.array([0.5, 1.0])], 1, target.host()).values()
+    assert (even.tolist(), odd.tolist()) == ([-np.inf] * 2, [np.inf] * 2)
+
+
 @FLOATS
 @pytest.mark.parametrize("name", ["tanh", "sigmoid", "erf", "sin", "cos"])
 def test_bounded_functions_keep_their_bounds(run, name, dtype):
