@@ -251,6 +251,8 @@ class _Noisy(Interpreter):
             return result
         if isinstance(op, Contract | ScatterOp) or (isinstance(op, Reduce) and op.kind == "sum"):
             scale = op.evaluate(np, node, *map(abs, operands))
+            zeros = np.copysign(0, self.noise(result.shape))  # Their sign depends on the order.
+            result = np.where(result == 0, zeros, result)
             if node.dtype == np.float64:  # Summed in order, many equal terms all round one way.
                 scale = scale * (1 + max(x.size for x in operands) / max(result.size, 1) / 200)
         elif isinstance(op, Reduce) and op.kind == "prod":
@@ -265,7 +267,9 @@ class _Noisy(Interpreter):
         error = (info.eps * scale + info.smallest_subnormal * (scale != 0)) * self.noise(
             result.shape
         )
-        return np.where(np.isfinite(error), result + error, result).astype(node.dtype)
+        return np.where(np.isfinite(error) & (error != 0), result + error, result).astype(
+            node.dtype
+        )
 
 
 def expected(case, trials=5):

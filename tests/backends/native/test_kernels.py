@@ -108,6 +108,15 @@ def test_hastily_compiled_code_reads_no_more_than_a_scalar(processor, monkeypatc
         assert graph.run(chosen, {a: 5, b: 3, c: 2}, backend="native") == expected
 
 
+@pytest.mark.parametrize("wide", ["float32", "float64", "int64"])
+def test_a_last_lane_of_a_narrow_type_is_written_at_its_own_width(processor, wide):
+    feeds = {graph.Placeholder((n,), dtype=wide): np.arange(n) % 3 for n in (9, 17, 33)}
+    narrow = ("int8", "uint16", "int32", "float16", "bool")
+    results = graph.run([[x.astype(t) for t in narrow] for x in feeds], feeds, backend="native")
+    for values, casts in zip(feeds.values(), results):
+        assert [x.tolist() for x in casts] == [values.astype(t).tolist() for t in narrow]
+
+
 def test_random_graphs_keep_to_their_buffers_on_every_processor(effort):
     for seed in range(10_000, 10_000 + 60 * effort):
         with guarded.varied(seed):

@@ -62,6 +62,14 @@ class Pointer(Register):
             arguments = f"{value}, {self}, i32 {align}, {self._mask(mask, lanes)}"
             fn.do(f"call void @llvm.masked.{name}({arguments})")
 
+    def store_first(self, value: Value, count: int) -> None:
+        """Writes the first `count` lanes to consecutive elements, in pieces that need no mask."""
+        start = 0
+        while start < count:
+            lanes = 1 << (count - start).bit_length() - 1
+            self.offset(start, value.dtype).store(value.part(start, lanes))
+            start += lanes
+
     def _mask(self, mask: Value | None, lanes: int) -> Value:
         return self.fn.const(True, BOOL, lanes) if mask is None else mask.splat(lanes)
 

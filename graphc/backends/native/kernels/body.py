@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from graphc.backends import scalar
-from graphc.backends.native.builder import INT8, INT32, INT64, Pointer, Value
+from graphc.backends.native.builder import FLOAT32, FLOAT64, INT8, INT32, INT64, Pointer, Value
 from graphc.backends.native.kernels.loops import Block, Counter, Counters, Loops, first_lanes
 from graphc.backends.reducers import REDUCERS
 from graphc.ir import DType
@@ -174,7 +174,12 @@ class Body:
             with self.fn.if_(~self.loops.is_first):
                 total.set(reduce(kind, pointer.load(value.dtype, value.lanes, mask), value))
             value = total.get()
-        pointer.store(value, mask)
+        count = None if self.block.length is None else self.block.length.constant
+        if count and pointer.lanes == 1 and value.dtype not in (FLOAT32, FLOAT64):
+            # Under a mask of one lane, LLVM 22 forgets that an integer was narrowed, and overruns.
+            pointer.store_first(value, int(count) * self._row_length())
+        else:
+            pointer.store(value, mask)
 
     def _record(self, store: Store, value: Value, is_faulty: Value) -> None:
         fn, record = self.fn, self.loops.pointer(store.operand)
