@@ -22,7 +22,9 @@ def check_sizes(who: object, **sizes: int) -> None:
 def check_switches(who: object, **switches: bool) -> None:
     """Refuses what is merely truthy: elsewhere that place takes an activation, or a depth."""
     for name, switch in switches.items():
-        if not isinstance(switch, bool | np.bool_):
+        if switch is not None and not (
+            isinstance(switch, Integral | np.bool_) and switch in (0, 1)
+        ):
             raise DTypeError(f"{who} needs True or False for {name}, not {switch!r:.60}")
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
+from graphc.ir import Batch
 from graphc.schedule.kernel import Kernel, Term
-from graphc.schedule.plan import Machine
+from graphc.schedule.plan import HostCall, Launch, Machine, Step, Sweep, repeated
 
 # Cycles for one vector. Any other operation takes `_SIMPLE`.
 _SIMPLE = 0.5
@@ -29,6 +30,11 @@ LAUNCH = 50.0
 """Calling a kernel."""
 FORK = 2500.0
 """Handing work to other threads, and waiting for them."""
+HOST_CALL = 200_000.0
+FROM_L2, FROM_L3 = 32.0, 12.0
+"""The bytes that a core moves in a cycle, from the second cache and from beyond it."""
+UNHIDDEN = 0.2
+"""The share of that time which arithmetic does not hide."""
 
 
 def lane_count(terms: Iterable[Term], vector_bytes: int) -> int:
@@ -71,6 +77,20 @@ def cycles(kernel: Kernel, examples: int, machine: Machine) -> float:
         total += math.prod(results) * len(kernel.reductions) * _ACROSS_LANES
         lane = parallel[-1] if parallel else None
     return total + _vectors(results, lane, lanes) * _pass(kernel, True, lane, lanes)
+
+
+def total_cycles(steps: Sequence[Step]) -> dict[Batch | None, float]:
+    """An estimate for each example of each batch, and under None for all the rest."""
+    totals: dict[Batch | None, float] = {None: 0.0}
+    for step, turns in repeated(steps):
+        if isinstance(step, Sweep):
+            totals[step.batch] = totals.get(step.batch, 0.0) + turns * step.cycles
+            totals[None] += turns * total_cycles(step.steps)[None]
+        elif isinstance(step, Launch):
+            totals[None] += turns * (LAUNCH + step.cycles)
+        elif isinstance(step, HostCall):
+            totals[None] += turns * HOST_CALL
+    return totals
 
 
 def _vectors(sizes: Sequence[int], lane: int | None, lanes: int) -> float:

@@ -78,6 +78,16 @@ class Buffer:
         return math.prod(self.shape[self.leading :])
 
     @property
+    def step_bytes(self) -> int:
+        """The same, in bytes."""
+        return self.step_size * self.dtype.itemsize
+
+    @property
+    def is_tiled(self) -> bool:
+        """Whether it holds one tile of examples."""
+        return self.role == "private" and self.batch is not None
+
+    @property
     def nbytes(self) -> int:
         """The size of one tile, with padding."""
         sizes = (self.tile, *self.shape)
@@ -158,8 +168,9 @@ class Sweep:
     """Takes the number of threads that have left partial results."""
     tile: int = 1
     share: int | None = None
-    """The fewest examples that are worth a thread of their own. With fewer, or with None, the
-    threads divide each kernel instead."""
+    """The fewest examples that are worth a thread of their own, if any are."""
+    least: int = 0
+    """With fewer examples than this in all, the threads divide each kernel instead."""
     cycles: float = 0.0
     """An estimate for one example."""
 
@@ -196,3 +207,12 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
         yield step
         if isinstance(step, Loop | Sweep):
             yield from walk(step.steps)
+
+
+def repeated(steps: Sequence[Step], turns: int = 1) -> Iterator[tuple[Step, int]]:
+    """The steps that are not loops, with the number of times that each runs."""
+    for step in steps:
+        if isinstance(step, Loop):
+            yield from repeated(step.steps, turns * step.length)
+        else:
+            yield step, turns

@@ -14,8 +14,9 @@ from graphc.schedule.memory import aligned, pack
 from graphc.schedule.places import Places
 from graphc.schedule.plan import Buffer, Commit, Loop, Machine, Place, Plan, Step, Sweep, walk
 from graphc.schedule.prepare import Copy
+from graphc.schedule.sharing import choose_share
 from graphc.schedule.structure import Block
-from graphc.schedule.tiling import choose_share, choose_tile
+from graphc.schedule.tiling import choose_tile
 from graphc.schedule.uses import assign_roles, drop_unread, lifetimes, used_by
 from graphc.transforms.optimize import optimize
 

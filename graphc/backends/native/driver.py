@@ -298,7 +298,7 @@ def _sweep(fn: Function, step: Pointer, frame: Pointer) -> None:
     size, share = _size(step, frame), Sweep.SHARE.get(step)
     parts = Frame.STATE.follow(frame).offset(Sweep.PARTS.get(step))
     threads = fn.minimum(Frame.THREADS.get(frame), size // fn.maximum(share, 1))
-    with fn.if_((share == 0) | (threads <= 1)):
+    with fn.if_((share == 0) | (size < Sweep.LEAST.get(step)) | (threads <= 1)):
         parts.store(fn.const(1))
         _own(fn, "_tiles", step, frame, 0, size)
         fn.ret()

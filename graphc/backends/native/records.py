@@ -69,7 +69,7 @@ class Loop(Field):
 class Sweep(Field):
     """SIZE and PARTS are places in the arena, in bytes. SHARE is 0 where it is None in the plan."""
 
-    SIZE, PARTS, TILE, SHARE, CYCLES, REST = range(3, 9)
+    SIZE, PARTS, TILE, SHARE, LEAST, CYCLES, REST = range(3, 10)
 
 
 class State(Field):

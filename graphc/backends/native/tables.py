@@ -30,7 +30,6 @@ from graphc.schedule.plan import (
     Sweep,
     walk,
 )
-from graphc.schedule.tiling import total_cycles
 from graphc.schedule.uses import used_by
 
 
@@ -141,7 +140,7 @@ def _step_table(layout: Layout, code: Code) -> NDArray[np.int64]:
             words.extend([Kind.LOOP, 0, 0, step.length, step.reverse, step.counter])
         elif isinstance(step, Sweep):
             words.extend([Kind.SWEEP, 0, 0, layout.size_place(step.batch), place(step.parts)])
-            words.extend([step.tile, step.share or 0, math.ceil(step.cycles)])
+            words.extend([step.tile, step.share or 0, step.least, math.ceil(step.cycles)])
         else:
             kind = Kind.HOST_CALL if isinstance(step, HostCall) else Kind.COMMIT
             words.extend([kind, 0, numbers[step]])
@@ -171,7 +170,7 @@ def image(layout: Layout, code: Code) -> Image:
         checks=plan.checks,
         late_inputs=sorted({layout.number(x) for x in late if x.role == "input"}),
         written=sorted(set(map(layout.number, _written_variables(plan)))),
-        cycles=total_cycles(plan.steps),
+        cycles=cost.total_cycles(plan.steps),
         registers=layout.registers,
         arena=layout.arena,
     )
