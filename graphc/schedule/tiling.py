@@ -47,11 +47,8 @@ def choose_tile(sweep: Sweep, machine: Machine) -> None:
         if tile * live + min(weights, machine.l1_bytes // 2) <= machine.l1_bytes:
             return work + fixed / tile
         is_near = tile * live + min(weights, machine.l2_bytes // 4) <= machine.l2_bytes * 3 // 4
-        return (
-            work
-            + fixed / tile
-            + traffic / (cost.FROM_L2 if is_near else cost.FROM_L3) * cost.UNHIDDEN
-        )
+        rate = cost.FROM_L2 if is_near else cost.FROM_L3
+        return work + fixed / tile + traffic / rate * cost.UNHIDDEN
 
     room = max(_LARGEST_TILE_BYTES, weights)
     times = {tile: cycles_per_example(tile) for tile in _TILES if tile == 1 or tile * live <= room}

@@ -157,3 +157,16 @@ def test_the_adjoint_of_a_large_stencil_is_computed_again_and_not_stored(backend
     wanted = np.r_[0, 2 * rest] - np.r_[4 * rest * value[:-1], 0]
     np.testing.assert_array_equal(program(value), wanted)
     assert backend == "numpy" or ": 1 kernel " in program.explain()
+
+
+@pytest.mark.parametrize("threads", [2, 64])
+def test_threads_divide_the_kernels_of_wide_layers_and_the_batch_of_narrow_ones(threads):
+    def least(width):
+        x = graph.Placeholder((width,), batched=True, dtype="float32")
+        w = graph.Variable((width, width), 0.0, "float32")
+        gradient = graph.Grad(graph.ReduceSum(graph.Tanh(x @ w)), w)
+        machine = Machine(64, threads, 48 << 10, 1 << 20)
+        plan = schedule(lower(Computation((x,), (gradient,))), machine)
+        return next(step.least for step in plan.steps if isinstance(step, Sweep))
+
+    assert least(16) < 512 < least(1024)
