@@ -6,7 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 
-from graphc.ir import Array, Batch
+from graphc.errors import BackendError
+from graphc.ir import Array, Batch, Variable, label
 
 single_threaded: ContextVar[bool] = ContextVar("single_threaded", default=False)
 """Set by a caller that keeps every core busy itself: `Executable.run` then uses no other thread."""
@@ -48,3 +49,15 @@ class Executable(ABC):
     @abstractmethod
     def profile(self, inputs: Sequence[Array], sizes: Mapping[Batch, int]) -> str:
         """The time of each step, with the user's lines. Changes no Variable."""
+
+
+def intact(variable: Variable, value: Array) -> Array:
+    """A Variable's NumPy array, if generated code can still use it. Users may have changed it."""
+    is_same = (value.shape, value.dtype) == (variable.shape, variable.dtype)
+    if not (is_same and value.flags.c_contiguous and value.flags.writeable):
+        raise BackendError(
+            f"The array of the Variable {label(variable)} has had its shape, dtype or flags "
+            "changed in place: set .value to mend it",
+            variable.source,
+        )
+    return value

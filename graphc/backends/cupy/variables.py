@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from graphc.backends.base import intact
 from graphc.backends.cupy import device
-from graphc.errors import BackendError
-from graphc.ir import Array, Variable, guard, label
+from graphc.ir import Array, Variable, guard
 from graphc.ir.devices import on_device, to_host
 from graphc.ir.leaves import aligned_empty
 
@@ -40,14 +40,7 @@ def _fetch(variable: Variable) -> Array:
     cell = variable.cell
     with guard.lock:
         is_held = not on_device(cell[0]) and _holders(cell) > _UNSHARED
-        host = to_host(guard.settled(cell[0]))
-        is_intact = (host.shape, host.dtype) == (variable.shape, variable.dtype)
-        if not (is_intact and host.flags.c_contiguous and host.flags.writeable):
-            raise BackendError(
-                f"The array of the Variable {label(variable)} has had its shape, dtype or flags "
-                "changed in place: set .value to mend it",
-                variable.source,
-            )
+        host = intact(variable, to_host(guard.settled(cell[0])))
         value = device.library().asarray(host, blocking=True)
         if not is_held:
             cell[0] = value

@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from graphc.backends.base import Executable
+from graphc.backends.base import Executable, intact
 from graphc.backends.native import cores, support, target
 from graphc.backends.native.loaded import Loaded
 from graphc.backends.native.shelf import Shelf
 from graphc.errors import BackendError
-from graphc.ir import Array, Batch, Computation, Variable, label
+from graphc.ir import Array, Batch, Computation
 from graphc.ir.leaves import aligned_empty
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class NativeExecutable(Executable):
 
     def run(self, inputs: Sequence[Array], sizes: Mapping[Batch, int]) -> list[Array]:
         loaded = self._runnable()
-        return loaded.run(inputs, list(map(_intact, loaded.image.variables)), sizes)
+        return loaded.run(inputs, [intact(x, x.value) for x in loaded.image.variables], sizes)
 
     def explain(self) -> str:
         return self.compilation.explain()
@@ -68,7 +68,7 @@ class NativeExecutable(Executable):
         deadline = time.perf_counter() + _PROFILE_SECONDS
         while len(runs) < 3 or (time.perf_counter() < deadline and len(runs) < 1000):
             for copy, variable in zip(values, image.variables):
-                copy[...] = _intact(variable)
+                copy[...] = intact(variable, variable.value)
             runs.append(np.zeros(len(self.compilation.layout.steps), np.int64))
             loaded.run(inputs, values, sizes, runs[-1])
         return self.compilation.profile((np.median(runs, axis=0) / 1e9).tolist(), sizes)
@@ -77,15 +77,3 @@ class NativeExecutable(Executable):
         if self._loaded is None:
             raise BackendError(f"Code for {self.target.architecture} cannot run on this machine")
         return self._loaded
-
-
-def _intact(variable: Variable) -> NDArray[Any]:
-    value: NDArray[Any] = variable.value
-    is_same = (value.shape, value.dtype) == (variable.shape, variable.dtype)
-    if not (is_same and value.flags.c_contiguous and value.flags.writeable):
-        raise BackendError(
-            f"The array of the Variable {label(variable)} has had its shape, dtype or "
-            "flags changed in place: set .value to mend it",
-            variable.source,
-        )
-    return value

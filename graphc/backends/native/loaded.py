@@ -25,6 +25,7 @@ from graphc.ops.primitives import CheckIndex
 _EXECUTE = ctypes.PYFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 3, ctypes.c_int64)
 _CLAIM = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 _MOST_CYCLES = 2.0**60
+_PAIRS_PER_ARRAY = 500  # The shortcut compares so many addresses while Python takes one.
 
 
 class _Arena:
@@ -57,7 +58,7 @@ class Loaded:
         self._execute = _EXECUTE(shared.address(records.EXECUTE))
         self._claim = _CLAIM(shared.address(records.CLAIM))
         self.shortcut = None
-        if image.host is None and not any(image.inputs[n].batch for n in image.late_inputs):
+        if _suits_the_shortcut(image):
             function, kept = shared.address(records.ENTRY), (self._arena, self._library)
             self.shortcut = make_shortcut(function, image, self._arena.address, kept)
 
@@ -119,3 +120,10 @@ def _copy_aliases(arrays: list[NDArray[Any]], image: Image) -> None:
         before = bisect.bisect(spans, (start + arrays[late].nbytes, 0))
         if before and sum(spans[before - 1]) > start:
             arrays[late] = arrays[late].copy()
+
+
+def _suits_the_shortcut(image: Image) -> bool:
+    """It makes no host call, and compares each late input, of fixed size, with each Variable."""
+    late, written = image.late_inputs, image.written
+    is_quick = len(late) * len(written) <= _PAIRS_PER_ARRAY * len(image.arrays)
+    return is_quick and image.host is None and not any(image.inputs[n].batch for n in late)

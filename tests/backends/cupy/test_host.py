@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from graphc import gradcheck, graph
 from graphc.backends import choice
 from graphc.backends.cupy import loops
+from tests import test_docs
 
 DATA = np.arange(24.0).reshape(8, 3)
 
@@ -363,3 +364,14 @@ def test_a_profile_times_each_kernel_and_changes_no_variable(cupy):
     lines = program.profile(cupy.asarray(DATA), zeros(cupy)).splitlines()
     assert any("BatchMax" in line and "test_host.py" in line and "%" in line for line in lines)
     assert_array_equal(v.value, 0)
+
+
+def test_the_manuals_training_step_learns(cupy, monkeypatch):
+    monkeypatch.delenv("GRAPHC_BACKEND")
+    (block,) = test_docs.blocks(test_docs.ROOT / "docs" / "gpu.md", "py")
+    names = {"images": np.eye(10, 784, dtype=np.float32), "labels": np.arange(10)}
+    exec(block, names)
+    feeds = cupy.asarray(names["images"]), cupy.asarray(names["labels"])
+    first, second = names["step"](*feeds), names["step"](*feeds)
+    assert isinstance(second, cupy.ndarray)
+    assert second.get() < first.get()
