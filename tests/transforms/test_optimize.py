@@ -267,3 +267,11 @@ def test_a_product_less_itself_stays_exactly_zero_in_a_contraction(backend, rows
     h = x @ g.Variable(value=rng.standard_normal((2, 40)))
     feeds = {leaf: rng.standard_normal((20, *leaf.shape)) for leaf in (x, p)}
     assert not g.run(g.Einsum("abc,dae->", h - h, p), feeds).any()
+
+
+def test_what_is_made_of_the_mean_of_no_examples_is_nan(backend):
+    x, v = g.Placeholder((33, 7), batched=True), g.Placeholder((7,))
+    mean, feeds = g.BatchMean(x), {x: np.ones((0, 33, 7)), v: np.full(7, np.inf)}
+    for node in (mean.sum(), mean @ np.ones(7), (g.BatchSum(x) @ v).sum()):
+        assert np.isnan(g.run(node, feeds)).all()
+    assert g.run(g.BatchSum(x * v).sum(), feeds) == 0

@@ -63,7 +63,8 @@ class Term:
         term = self.copy()
         term.opened.append(node)
         if getattr(node.op, "over_batch", False):
-            if self.summed is not None or self.type.batch is not None:
+            # With no examples the term is 0, which would hide an outer factor: a mean's 1 / 0.
+            if self.summed is not None or self.type.batch is not None or len(self.factors) > 1:
                 return None
             term.summed = next(x.batch for x in node.inputs if x.batched)
         for position in reversed(range(len(term.factors))):
