@@ -16,8 +16,8 @@ PARALLEL, POOL = "graphc_parallel", "graphc_pool"
 
 MAX_THREADS = 256
 POOL_BYTES = MAX_THREADS * 384
-SCRATCH_BYTES = 256 << 10
-"""A thread's room for a product's panel and sums. A caller's stack may be too small for them."""
+SCRATCH_BYTES = 512 << 10
+"""A thread's room for a product's sums and copies. A caller's stack may be too small for them."""
 
 
 class Field(IntEnum):

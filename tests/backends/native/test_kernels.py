@@ -6,7 +6,7 @@ import pytest
 pytest.importorskip("llvmlite")
 
 from graphc import graph
-from graphc.backends.native import code
+from graphc.backends.native import code, target
 from graphc.errors import BackendError
 from tests import random_graphs
 from tests.backends.native import guarded
@@ -51,6 +51,8 @@ def run_einsum(spec, n, sizes, dtype):
         ("nk,jk->nj", 401, {"k": 1100, "j": 259}, "float32"),
         ("nk,kj->nj", 75, {"k": 1300, "j": 256}, "float32"),
         ("ni,nj->ij", 1500, {"i": 19, "j": 256}, "float32"),
+        ("ni,nj->ij", 300, {"i": 601, "j": 531}, "float32"),
+        ("nti,ntj->ij", 7, {"t": 50, "i": 131, "j": 10}, "float64"),
         ("ik,kj->ij", 0, {"i": 333, "k": 600, "j": 77}, "float64"),
         ("ki,jk->ij", 0, {"i": 13, "k": 45, "j": 130}, "float32"),
         ("nqhd,nkhd->nhqk", 5, {"q": 21, "h": 3, "d": 25, "k": 35}, "float32"),
@@ -69,6 +71,33 @@ def run_einsum(spec, n, sizes, dtype):
 )
 def test_products_and_sums_equal_numpys(processor, spec, n, sizes, dtype):
     run_einsum(spec, n, sizes, dtype)
+
+
+def test_products_of_random_sizes_equal_numpys(effort, monkeypatch):
+    specs = ["nk,kj->nj", "nk,jk->nj", "nk,nj->kj", "ik,ij->kj", "nik,nij->kj", "nik,nij->nkj"]
+    sizes = [2, 7, 16, 33, 50, 128, 131, 256, 300, 517]
+    for seed in range(12 * effort):
+        numbers = np.random.default_rng(seed)
+        n, i = numbers.choice([0, 1, 5, 37, 140]), numbers.choice([3, 45, 150])
+        k, j = map(int, numbers.choice(sizes, 2))
+        spec, dtype = specs[seed % len(specs)], numbers.choice(["float32", "float64"])
+        with guarded.varied(seed), monkeypatch.context() as patch:
+            if numbers.random() < 0.5:  # The tiles of AVX-512, which LLVM splits where it must.
+                patch.setattr(target.Target, "vector_bytes", 64)
+                patch.setattr(target.Target, "registers", 32)
+                patch.setenv("GRAPHC_CACHE_DIR", "")
+            run_einsum(spec, n % 9 if "ni" in spec else n, {"i": int(i), "k": k, "j": j}, dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("width", [32, 33, 50, 63, 100])
+def test_functions_are_right_to_the_end_of_a_row(processor, dtype, width):
+    x, data = graph.Placeholder((3, width), dtype=dtype), whole_numbers((3, width), dtype)
+    w = whole_numbers((width, width), dtype) / 16
+    fetches = [graph.Sigmoid(x + w[0]), graph.Exp(x).sum(1), graph.Tanh(x @ w)]
+    expected = [1 / (1 + np.exp(-data - w[0])), np.exp(data).sum(1), np.tanh(data @ w)]
+    for got, value in zip(graph.run(fetches, {x: data}, backend="native"), expected):
+        np.testing.assert_allclose(got, value, rtol=20 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int16"])

@@ -192,13 +192,8 @@ class Function(ControlFlow):
     # Control
 
     @contextmanager
-    def loop(
-        self, start: Value | int, stop: Value | int, step: Value | int = 1, is_hot: bool = False
-    ) -> Iterator[Value]:
-        """Counts as `range` does, in int64. A step that is not a constant must be positive.
-
-        Only in a loop that `is_hot` are the addresses worth simplifying.
-        """
+    def loop(self, start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
+        """Counts as `range` does, in int64. A step that is not a constant must be positive."""
         start, stop, step = self.index(start), self.index(stop), self.index(step)
 
         def within(position: Value) -> Value:
@@ -215,10 +210,15 @@ class Function(ControlFlow):
         counter = self.var(start)
         with self._repeat(enter, advance):
             position = counter.get()
-            # LLVM's strength reduction takes a third of the compile time if it may look at every
-            # loop. It cannot see through two casts, which cost no instruction.
-            yield position if is_hot else position.view(FLOAT64).view(INT64)
+            yield self.opaque(position)
         del self.bindings[counter]
+
+    def opaque(self, index: Value) -> Value:
+        """Hides an int64's origin from LLVM's strength reduction, at the cost of no instruction.
+
+        That pass takes a third of the compile time if it may look at every loop.
+        """
+        return index if index.constant is not None else index.view(FLOAT64).view(INT64)
 
     def ret(self, result: Operand | Pointer | None = None) -> None:
         """Returns from the function, from anywhere in it."""

@@ -14,19 +14,26 @@ from graphc.backends.native.target import Target
 from graphc.schedule.kernel import Kernel
 
 ROWS_WORTH_PACKING = 32
-"""With fewer rows than this, a panel is not read often enough to be worth copying."""
+"""With fewer rows than this, a band is not read often enough to be worth copying."""
 
 _TALLEST_TILE = 8
 _FEW_EXAMPLES = 16
 _MANY_ROWS = 256
 _TILES_PER_EPILOGUE = 2
+_DEEPEST_BLOCK = 1024
 # Rows that lie this many bytes apart compete for a few lines of each cache, and defeat prefetching.
-_FAR = 2048
+_FAR = 1024
+# The bytes across a band. The left factor is read once for each, so a far one needs wider bands.
+_BAND, _BAND_OF_FAR_ROWS = 256, 1024
 _DEPTH_OF_FAR_ROWS = 128
 
 
 class Blocking:
-    """A panel is `vectors` wide. A tile is `height` rows of it, and lies in registers."""
+    """A tile is `height` rows of `vectors`, and lies in registers.
+
+    A panel of the right factor is as wide as a tile. A band is a few panels, which stay in the
+    second cache while the rows pass, and share each group of rows while that is in the first.
+    """
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
         assert kernel.lane is not None
@@ -42,31 +49,31 @@ class Blocking:
 
         self.vectors, self.height = self._tile_shape(target.registers)
         self.width = self.vectors * self.lanes
+        is_far = self._bytes(self.left[depth[-1]]) >= _FAR
+        self.band = self.width * self._panels(_BAND_OF_FAR_ROWS if is_far else _BAND)
+
         self.must_pack = self.right[self.lane] != 1
         rows = self._count(self.rows)
         # Many rows pay for the copy of a panel that is only a little spread out.
-        spread = _FAR // (4 if _MANY_ROWS <= rows < math.inf else 2)
+        widest = target.vector_bytes * _most_vectors(target.registers)
+        spread = widest * (2 if _MANY_ROWS <= rows < math.inf else 4)
         is_spread = self._bytes(self.right[depth[-1]]) >= spread
         # A copy needs blocks of a known size, and those of a few examples would be too short.
         is_long = not any(kernel.axes[n].batched for n in depth[1:])
         self.may_pack = self.must_pack or (is_spread and is_long and rows >= ROWS_WORTH_PACKING)
+        self.packs_left = is_far and is_long and [self.left[n] for n in self.rows] == [1]
 
-        budget = min(target.l2_bytes // 4, SCRATCH_BYTES)
-        room = min(budget // 2 // self._bytes(self.width), 1024)
-        self.prefetches = self._bytes(self.left[depth[-1]]) >= 2 * _FAR
-        """Whether each step of the depth asks for the left factor of a later tile."""
-        if self._bytes(self.left[depth[-1]]) >= _FAR:
-            room = min(room, _DEPTH_OF_FAR_ROWS)
+        room = min(target.l2_bytes, SCRATCH_BYTES) // 4 // self._bytes(self.band)
+        room = min(room, _DEPTH_OF_FAR_ROWS if is_far else _DEEPEST_BLOCK)
         first, self.block = self._cut(depth, room)
         self.outside = self._countable(depth[:first])
         self.inside = depth[first:]
         """The depth axes that a tile runs over: of the first, `block` steps, or all if None."""
-        tiles = (budget - room * self._bytes(self.width)) // self._bytes(self.height * self.width)
-        self.stretch = max(tiles, _TILES_PER_EPILOGUE) * self.height
+        self.stretch = SCRATCH_BYTES // 2 // self._bytes(self.height * self.band) * self.height
         """The rows whose sums are kept from one block of the depth to the next."""
         self.group = _TILES_PER_EPILOGUE * self.height
-        """The rows that one pass of the epilogue takes."""
-        self.sums_bytes = self._bytes(self.width * (self.stretch if self.block else self.group))
+        """The rows that go through a band, and then the epilogue, together."""
+        self.sums_bytes = self._bytes(self.band * (self.stretch if self.block else self.group))
 
     def _bytes(self, elements: int) -> int:
         return abs(elements) * self.dtype.itemsize
@@ -82,16 +89,23 @@ class Blocking:
     def _tile_shape(self, registers: int) -> tuple[int, int]:
         """It leaves registers for one step's factors."""
         axis = self.kernel.axes[self.lane]
-        vectors = _evenly(2 if axis.batched else math.ceil(axis.size / self.lanes), registers // 8)
+        needed = 2 if axis.batched else math.ceil(axis.size / self.lanes)
+        vectors = _evenly(needed, _most_vectors(registers))
         height = min((registers - vectors - 2) // vectors, _TALLEST_TILE)
         rows = self._count(self.rows)
         return vectors, _evenly(int(rows), height) if rows < 4 * height else height
 
+    def _panels(self, nbytes: int) -> int:
+        """How many a band has, if it may be `nbytes` across. A batch is taken panel by panel."""
+        size, _, is_batched = self.kernel.axes[self.lane]
+        needed = 1 if is_batched else math.ceil(size / self.width)
+        return _evenly(needed, max(nbytes // self._bytes(self.width), 1))
+
     def _cut(self, depth: list[int], room: int) -> tuple[int, int | None]:
-        """Which depth axis is cut into blocks so that a panel stays in cache, and their size."""
+        """Which depth axis is cut into blocks so that a band stays in cache, and their size."""
         for position in reversed(range(len(depth))):
             size, _, is_batched = self.kernel.axes[depth[position]]
-            if is_batched and (position == 0 or self.may_pack):
+            if is_batched and (position == 0 or self.may_pack or self.packs_left):
                 return position, room
             if is_batched:
                 size = _FEW_EXAMPLES
@@ -99,6 +113,10 @@ class Blocking:
                 return position, _evenly(size, room)
             room = max(room // max(size, 1), 1)
         return 0, None
+
+
+def _most_vectors(registers: int) -> int:
+    return registers // 8
 
 
 def _evenly(total: int, most: int) -> int:

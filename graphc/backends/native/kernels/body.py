@@ -175,8 +175,10 @@ class Body:
                 total.set(reduce(kind, pointer.load(value.dtype, value.lanes, mask), value))
             value = total.get()
         count = None if self.block.length is None else self.block.length.constant
-        if count and pointer.lanes == 1 and value.dtype not in (FLOAT32, FLOAT64):
-            # Under a mask of one lane, LLVM 22 forgets that an integer was narrowed, and overruns.
+        # AVX2's masked stores are slow. And under a mask of one lane, LLVM 22 forgets that an
+        # integer was narrowed, and overruns.
+        suits_a_mask = self.fn.target.has_masks and value.dtype in (FLOAT32, FLOAT64)
+        if count and pointer.lanes == 1 and not suits_a_mask:
             pointer.store_first(value, int(count) * self._row_length())
         else:
             pointer.store(value, mask)

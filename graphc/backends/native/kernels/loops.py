@@ -23,8 +23,12 @@ from graphc.schedule.kernel import Kernel
 
 PARAMS: list[Type] = [POINTER, INT64, INT64, INT64, INT64, POINTER]
 
+UNROLLED = 4
+"""The registers that a loop takes at a time, where one would leave the processor waiting."""
+
 # A body of up to this many cycles is short: loop overhead and latency show, and copies are cheap.
 _SHORT_BODY = 8.0
+_LONGEST_CHAIN = 48.0  # Copies of a longer body would take too long to compile.
 _MOST_INLINED = 2
 _MOST_KEPT_ADDRESSES = 24
 
@@ -103,6 +107,15 @@ class Loops:
     def is_short(self, terms: Sequence[int]) -> bool:
         """Whether the terms take only a few cycles."""
         return cost.arithmetic(self.kernel.terms[term] for term in terms) <= _SHORT_BODY
+
+    def is_chain(self, terms: Sequence[int]) -> bool:
+        """Whether the terms are mostly a function or two, whose instructions wait for each other.
+
+        Processors with AVX-512 have shorter forms of them, and overlap a loop's turns themselves.
+        """
+        chosen = [self.kernel.terms[term] for term in terms]
+        is_small = cost.arithmetic(chosen) <= _LONGEST_CHAIN and not self.outlines
+        return is_small and any(map(cost.is_long, chosen)) and not self.fn.target.has_masks
 
     def blocks(
         self,

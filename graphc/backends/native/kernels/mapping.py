@@ -15,6 +15,7 @@ from graphc.backends.native.builder import FLOAT32, FLOAT64, Value, Variable
 from graphc.backends.native.kernels.body import Body, reduce
 from graphc.backends.native.kernels.loops import (
     SCALAR,
+    UNROLLED,
     Block,
     Counter,
     Counters,
@@ -26,7 +27,6 @@ from graphc.backends.native.kernels.transposing import transposer
 from graphc.backends.reducers import identity
 from graphc.schedule.kernel import LONGEST_FLOAT32_DOT, Term
 
-_UNROLLED = 4
 _ENOUGH_UNITS = 16
 _POINTS_PER_UNIT = 1 << 26  # An interrupt waits for the end of a unit.
 _FEWEST_ROWS = 4
@@ -57,16 +57,18 @@ class _Map:
         return term._replace(dtype=FLOAT64) if is_long and term.dtype == FLOAT32 else term
 
     def _unrolling(self) -> int:
-        """Several registers at a time hide the latency of a running total."""
+        """Several registers at a time hide the latency of a running total, or of a function."""
         lane = self.kernel.lane
-        if lane is None or not self.reduced or not self.is_short or len(self.reductions) > 2:
+        if lane is None or self.kernel.axes[lane].batched or len(self.reductions) > 2:
             return 1
         axis = self.kernel.axes[lane]
-        if axis.batched:
+        if self.loops.is_chain(self.inner) and axis.size >= UNROLLED * self.loops.lanes:
+            return UNROLLED
+        if not self.reduced or not self.is_short:
             return 1
-        is_long = axis.size >= 2 * _UNROLLED * self.loops.lanes
+        is_long = axis.size >= 2 * UNROLLED * self.loops.lanes
         has_light_end = axis.kind == "parallel" and self.loops.is_short(self.outer)
-        return _UNROLLED if is_long or has_light_end else 1
+        return UNROLLED if is_long or has_light_end else 1
 
     def emit(self) -> None:
         lane = self.kernel.lane

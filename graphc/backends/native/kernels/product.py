@@ -1,6 +1,6 @@
 """The emitter of matrix products, convolutions included.
 
-A panel of the right factor is taken through all the rows, a tile of registers at a time. Tiles
+A band of the right factor is taken through all the rows, a tile of registers at a time. Tiles
 leave their sums in scratch memory, so that the epilogue is written once for tiles of every height.
 """
 
@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from graphc.backends.native.builder import BOOL, Pointer, Value
-from graphc.backends.native.kernels import panels
+from graphc.backends.native.kernels import factors
 from graphc.backends.native.kernels.blocking import ROWS_WORTH_PACKING, Blocking
 from graphc.backends.native.kernels.body import Body
-from graphc.backends.native.kernels.loops import Counter, Counters, Loops, units
-from graphc.backends.native.kernels.panels import Panel, Source
+from graphc.backends.native.kernels.factors import Band, Panel, Source
+from graphc.backends.native.kernels.loops import UNROLLED, Counter, Loops, units
 from graphc.backends.native.kernels.tiles import Tiles, tiles_function
 
 _MANY_ROWS = 64
@@ -33,10 +33,10 @@ class _Product:
         self.sums: Pointer = loops.scratch
 
     def emit(self) -> None:
-        """Takes this part's run of (product, panel, tile), with the tile varying fastest."""
+        """Takes this part's run of (product, band, tile), with the tile varying fastest."""
         fn, loops, plan = self.fn, self.loops, self.plan
         rows, columns = loops.extent(*plan.rows), loops.extent(plan.lane)
-        tiles, count = units(rows, plan.height), units(columns, plan.width)
+        tiles, count = units(rows, plan.height), units(columns, plan.band)
         items = loops.extent(*plan.groups) * count
         first, last = loops.share(items * tiles)
         own = (fn.const(0), items)
@@ -49,45 +49,41 @@ class _Product:
                 start = fn.maximum(first - item * tiles, 0) * plan.height
                 stop = fn.minimum((last - item * tiles) * plan.height, rows)
             group = item // count if plan.groups else fn.const(0)
-            column = (item - group * count) * plan.width
+            column = (item - group * count) * plan.band
             counters = (Counter(plan.groups, group), Counter((plan.lane,), column))
-            for panel in self._forms(counters, columns - column):
-                self._panel(panel, start, stop)
+            for width in self._widths(columns - column):
+                self._band(Band(counters, {}, width), start, stop)
 
-    def _forms(self, counters: Counters, left: Value) -> Iterator[Panel]:
-        """The forms that a panel takes, each in its own branch: whole, or the last one."""
-        fn, plan = self.fn, self.plan
-        size, _, is_batched = self.kernel.axes[plan.lane]
-
-        def panel(columns: Value, vectors: int) -> Panel:
-            return Panel(counters, {}, columns, panels.column_masks(columns, vectors, plan.lanes))
-
+    def _widths(self, left: Value) -> Iterator[Value]:
+        """The columns that a band has, each case in its own branch: all, or those that are left."""
+        fn, band = self.fn, self.plan.band
+        size, _, is_batched = self.kernel.axes[self.plan.lane]
         if is_batched:
-            yield panel(fn.minimum(left, plan.width), plan.vectors)
+            yield fn.minimum(left, band)
             return
-        rest = size % plan.width
-        for count in [plan.width] * (size >= plan.width) + [rest] * (rest > 0):
+        rest = size % band
+        for count in [band] * (size >= band) + [rest] * (rest > 0):
             with ExitStack() as stack:
-                if size > plan.width and rest:
+                if size > band and rest:
                     stack.enter_context(fn.if_(left == rest if count == rest else left != rest))
-                yield panel(fn.const(count), -(-count // plan.lanes))
+                yield fn.const(count)
 
-    def _panel(self, columns: Panel, start: Value, stop: Value) -> None:
+    def _band(self, whole: Band, start: Value, stop: Value) -> None:
         fn, plan = self.fn, self.plan
         packs = fn.const(True, BOOL) if plan.must_pack else stop - start >= ROWS_WORTH_PACKING
         blocks = self._block_count()
         is_deep = blocks > 1
         with self._stretches(start, stop, is_deep) as (top, bottom):  # noqa: SIM117
             with fn.loop(0, fn.maximum(blocks, 1)) as block:
-                panel = self._depth_block(columns, block, blocks)
-                source = panels.fetch(self.loops, plan, panel, packs)
+                band = self._depth_block(whole, block, blocks)
+                right = factors.right_factor(self.loops, plan, band, packs)
                 with fn.loop(top, bottom, plan.group) as first:
                     last = fn.minimum(first + plan.group, bottom)
                     kept = fn.select(is_deep, first - top, 0)
-                    sums = self.sums.offset(kept * plan.width, plan.dtype)
-                    self._tiles(panel, source, sums, first, last, block)
+                    sums = self.sums.offset(kept * plan.band, plan.dtype)
+                    self._tiles(band, right, sums, first, last, block)
                     with fn.if_(block + 1 >= blocks):
-                        self._epilogue(columns, sums, first, last)
+                        self._epilogue(whole, sums, first, last)
 
     def _block_count(self) -> Value:
         loops, plan = self.loops, self.plan
@@ -110,11 +106,11 @@ class _Product:
         with fn.loop(start, stop, step) as top:
             yield top, fn.minimum(top + step, stop)
 
-    def _depth_block(self, panel: Panel, block: Value, blocks: Value) -> Panel:
+    def _depth_block(self, band: Band, block: Value, blocks: Value) -> Band:
         """A depth of nothing is one empty block, so that the sums are written."""
         fn, plan = self.fn, self.plan
         if plan.block is None:
-            return panel
+            return band
         extent = self.loops.extent(plan.inside[0])
         each = fn.maximum(units(extent, plan.block), 1)
         outer = block // each if plan.outside else fn.const(0)
@@ -122,7 +118,7 @@ class _Product:
         length = fn.select(blocks == 0, 0, fn.minimum(extent - start, plan.block))
         counters = (Counter(plan.outside, outer), Counter((plan.inside[0],), start))
         ranges = {plan.inside[0]: (fn.const(0), length)}
-        return panel._replace(counters=panel.counters + counters, ranges=ranges)
+        return band._replace(counters=band.counters + counters, ranges=ranges)
 
     def _form(self, panel: Panel) -> Tiles:
         loops, plan = self.loops, self.plan
@@ -133,35 +129,36 @@ class _Product:
             plan.height,
             vectors=len(panel.masks),
             masked=sum(mask is not None for mask in panel.masks),
-            width=plan.width,
+            width=plan.band,
             depth=len(plan.inside),
             rows=axes if len(axes) > 1 else None,
             rest=None if rows is None or rows >= _MANY_ROWS else int(rows) % plan.height,
-            prefetches=plan.prefetches,
         )
 
     def _tiles(
-        self, panel: Panel, source: Source, sums: Pointer, first: Value, last: Value, block: Value
+        self, band: Band, right: Source, sums: Pointer, first: Value, last: Value, block: Value
     ) -> None:
         loops, plan = self.loops, self.plan
-        left = loops.pointer(self.kernel.factors()[0])
-        left = left.offset(loops.offset(plan.left, panel.counters), plan.dtype)
-        depth: list[Value | int] = []
+        left = factors.left_factor(loops, plan, band, first, last)
+        depth: list[Value] = []
         for axis in plan.inside:
-            length = panel.ranges[axis][1] if axis in panel.ranges else loops.extent(axis)
-            depth += [length, plan.left[axis], source.strides[axis]]
-        numbers = (first, last, plan.left[plan.rows[-1]], panel.columns, block, *depth)
-        function = tiles_function(self.fn.module, self._form(panel))
-        self.fn.call(function, left, source.start, sums, *numbers)
+            length = band.ranges[axis][1] if axis in band.ranges else loops.extent(axis)
+            depth += [length, left.strides[axis], right.strides[axis]]
+        for panel in factors.panels(plan, band.columns):
+            own = right.start.offset(panel.start * right.across, plan.dtype)
+            places = (left.start, own, sums.offset(panel.start, plan.dtype))
+            numbers = (first, last, left.across, panel.columns, block, *depth)
+            self.fn.call(tiles_function(self.fn.module, self._form(panel)), *places, *numbers)
 
-    def _epilogue(self, panel: Panel, sums: Pointer, first: Value, last: Value) -> None:
+    def _epilogue(self, band: Band, sums: Pointer, first: Value, last: Value) -> None:
         loops, plan, terms = self.loops, self.plan, self.kernel.outer_terms()
         is_short = loops.is_short(terms)
-        lanes = plan.lanes * (4 if is_short and panel.columns.constant else 1)
+        is_unrolled = (is_short or loops.is_chain(terms)) and band.columns.constant
+        lanes = plan.lanes * (UNROLLED if is_unrolled else 1)
         with self.fn.loop(first, last) as row:
-            line = sums.offset((row - first) * plan.width, plan.dtype)
-            counters = (*panel.counters, Counter(plan.rows, row))
-            for block in loops.blocks(plan.lane, panel.columns, lanes, is_short):
+            line = sums.offset((row - first) * plan.band, plan.dtype)
+            counters = (*band.counters, Counter(plan.rows, row))
+            for block in loops.blocks(plan.lane, band.columns, lanes, is_short):
                 assert block.start is not None
                 cell = line.offset(block.start, plan.dtype)
                 known = {self.kernel.reductions[0]: cell.load(plan.dtype, block.lanes, block.mask)}

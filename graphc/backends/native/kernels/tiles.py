@@ -6,7 +6,7 @@ Lengths and strides are arguments, so most of a program's products share a few o
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from graphc.backends.native.builder import (
@@ -21,8 +21,6 @@ from graphc.backends.native.builder import (
 )
 from graphc.backends.native.kernels.loops import divided, first_lanes, flat_offset
 from graphc.ir import DType
-
-_PREFETCH_BYTES = 128
 
 
 class Tiles(NamedTuple):
@@ -41,7 +39,6 @@ class Tiles(NamedTuple):
     """The size and the stride of each axis of the rows; None if there is one."""
     rest: int | None
     """The rows that whole tiles leave over, if that is known and worth its own code."""
-    prefetches: bool
 
 
 def tiles_function(module: Module, form: Tiles) -> Symbol:
@@ -99,24 +96,33 @@ class _Emitter:
             offsets = [self.row_stride * n for n in range(height)]
         else:
             offsets = [flat_offset(row + n, form.rows) for n in range(height)]
+        # With a register for each row's offset, a step takes the fewest instructions.
+        offsets = [fn.opaque(offset * dtype.itemsize) for offset in offsets]
         totals = [[fn.var(fn.const(0, dtype, lanes)) for _ in self.masks] for _ in offsets]
-        with ExitStack() as stack:
-            right: Pointer = self.right
-            for axis, (length, left_stride, right_stride) in enumerate(self.depth):
-                step = stack.enter_context(fn.loop(0, length, is_hot=axis == form.depth - 1))
-                left = left.offset(step * left_stride, dtype)
-                right = right.offset(step * right_stride, dtype)
+        with self._steps(left) as (left, right):
             vectors = [
                 right.offset(vector * lanes, dtype).load(dtype, lanes, mask)
                 for vector, mask in enumerate(self.masks)
             ]
-            if form.prefetches:
-                left.offset(offsets[0], dtype).offset(_PREFETCH_BYTES).prefetch(locality=2)
             for offset, line in zip(offsets, totals):
-                factor = left.offset(offset, dtype).load(dtype).splat(lanes)
+                factor = left.offset(offset).load(dtype).splat(lanes)
                 for vector, total in zip(vectors, line):
                     total.set(fn.fma(factor, vector, total.get()))
         return [[total.get() for total in line] for line in totals]
+
+    @contextmanager
+    def _steps(self, left: Pointer) -> Iterator[tuple[Pointer, Pointer]]:
+        """The loops over the depth, with each step's place in the left and the right factor."""
+        fn, dtype = self.fn, self.form.dtype
+        places: list[Pointer] = [left, self.right]
+        with ExitStack() as stack:
+            for length, *strides in self.depth:
+                cursors = [fn.var(place) for place in places]
+                stack.enter_context(fn.loop(length, 0, -1))
+                places = [cursor.get() for cursor in cursors]
+                for cursor, place, stride in zip(cursors, places, strides):
+                    cursor.set(place.offset(stride, dtype))
+            yield places[0], places[1]
 
     def _keep(self, totals: Sequence[Sequence[Value]], sums: Pointer) -> None:
         """Summing each block from zero keeps the rounding errors of a long product small."""
