@@ -16,6 +16,7 @@ from graphc.schedule.reports import Peak
 _PARALLEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 _CHAINS = 12
 _TURNS = 200_000
+_SECONDS = 0.05  # A worker that has just woken may share the caller's core for a while.
 _STREAM_BYTES = 128 << 20
 
 
@@ -46,8 +47,8 @@ def measure(target: Target, threads: int) -> Peak:
     )
 
     def seconds(name: str) -> float:
-        times = []
-        for _ in range(5):
+        times: list[float] = []
+        while len(times) < 5 or sum(times) < _SECONDS:
             start = time.perf_counter()
             parallel(library.address(name), memory.ctypes.data, threads)
             times.append(time.perf_counter() - start)
