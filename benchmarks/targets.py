@@ -122,13 +122,17 @@ def _run_and_call_times() -> tuple[float, float]:
 
 def embedding() -> Iterator[Finding]:
     """An SGD step that touches 256 rows of a small table, and of a large one."""
-    small, large = (fresh(_embedding_step_time, rows) for rows in (10_000, 1_000_000))
+    small, large = fresh(_embedding_step_times)
     measured = f"{large / small:.2f} ({seconds(large)} against {seconds(small)})"
     what = "Embedding step, a million rows / 10,000"
     yield Finding(what, measured, "1, within noise (1.25)", large <= 1.25 * small)
 
 
-def _embedding_step_time(rows: int) -> float:
+def _embedding_step_times() -> list[float]:
+    return _best_in_turns([_embedding_timer(rows) for rows in (10_000, 1_000_000)])
+
+
+def _embedding_timer(rows: int) -> Callable[[], float]:
     rng = np.random.default_rng(0)
     vectors = graph.Variable(value=rng.standard_normal((rows, 64), np.float32))
     index = graph.Placeholder((), batched=True, dtype="int64")
@@ -136,7 +140,7 @@ def _embedding_step_time(rows: int) -> float:
     step = graph.compile(loss, [index], updates=optim.SGD(0.01).minimize(loss))
     feed = rng.integers(rows, size=256)
     step(feed)
-    return time_calls(step, [feed]).median
+    return partial(_median_call, step, feed)
 
 
 def threads() -> Iterator[Finding]:
