@@ -54,7 +54,7 @@ class Blocking:
 
         self.must_pack = self.right[self.lane] != 1
         rows = self._count(self.rows)
-        # Many rows pay for the copy of a panel that is only a little spread out.
+        # Many rows pay for the copy of a band that is only a little spread out.
         widest = target.vector_bytes * _most_vectors(target.registers)
         spread = widest * (2 if _MANY_ROWS <= rows < math.inf else 4)
         is_spread = self._bytes(self.right[depth[-1]]) >= spread
