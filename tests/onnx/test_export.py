@@ -174,6 +174,47 @@ def test_pairs_of_special_integers(function, dtype):
     np.testing.assert_array_equal(result, expected, strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["int32", "int64", "uint64"])
+def test_integer_sums_and_products_keep_every_digit(dtype, backend):
+    info = np.iinfo(dtype)
+    values = np.random.default_rng(0).integers(info.min, info.max, (4, 5, 2, 3), dtype) | 1
+    x = graph.Placeholder((5, 2, 3), True, dtype, name="x")
+    cases = [
+        (graph.ReduceSum(x, (0, 2)), values.sum((1, 3))),
+        (graph.BatchSum(x), values.sum(0)),
+        (graph.ReduceProd(x, (0, 2)), values.prod((1, 3))),
+        (graph.ReduceProd(x, (0, 1, 2)), values.prod((1, 2, 3))),
+    ]
+    for y, expected in cases:
+        np.testing.assert_array_equal(in_runtime(y, {x: values}), expected, strict=True)
+        again = graphc_onnx.load(exported({"y": y})).outputs["y"]
+        np.testing.assert_array_equal(graph.run(again, {"x": values}), expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("build", "expected"), [(graph.Sign, np.sign), (graph.Softplus, lambda x: np.logaddexp(0, x))]
+)
+def test_the_ends_of_float16(build, expected):
+    values = np.array([0, 0.5, -3, 100, -100, 1e4, np.inf, -np.inf, np.nan], np.float16)
+    x = graph.Placeholder((), True, "float16", name="x")
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(in_runtime(build(x), {x: values}), expected(values), 2e-3)
+
+
+@pytest.mark.parametrize(
+    ("build", "expected"),
+    [
+        (graph.Softmax, special.softmax),
+        (graph.LogSoftmax, special.log_softmax),
+        (lambda x: graph.ReLU(x, 0.5), lambda x: np.maximum(x, x / 2)),
+    ],
+)
+def test_float_operators_take_narrow_integers(build, expected):
+    values = np.array([-3, 0, 2], np.int16)
+    x = graph.Placeholder(3, dtype="int16", name="x")
+    np.testing.assert_allclose(in_runtime(build(x), {x: values}), expected(values * 1.0), 1e-5)
+
+
 def test_nan_and_masked_rows_keep_their_meaning():
     x = graph.Placeholder(3, True, "float32", name="x")
     rows = np.array(

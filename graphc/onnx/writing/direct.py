@@ -38,17 +38,13 @@ def rectifier(node: Node) -> Node | None:
     assert isinstance(node.op, ReLUOp)
     if not _has_kernel(node):
         return None
-    alpha = float(node.op.alpha)
-    return (
-        pointwise("LeakyRelu", *node.inputs, alpha=alpha)
-        if alpha
-        else pointwise("Relu", *node.inputs)
-    )
+    x, alpha = cast(node.inputs[0], node.dtype), float(node.op.alpha)
+    return pointwise("LeakyRelu", x, alpha=alpha) if alpha else pointwise("Relu", x)
 
 
 @DIRECT.on(SoftmaxOp, LogSoftmaxOp)
 def softmax(node: Node) -> Node | None:
-    op, (x,) = node.op, node.inputs
+    op, x = node.op, cast(node.inputs[0], node.dtype)
     assert isinstance(op, SoftmaxOp | LogSoftmaxOp)
     if not _has_kernel(node) or len(op.axes) != 1:
         return None

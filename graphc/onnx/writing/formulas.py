@@ -45,7 +45,8 @@ def formula(*functions: str, on: str = "") -> Callable[[Formula], Formula]:
 formula("floor", "ceil", "round", on="b i u")(lambda x: x)
 formula("isnan", on="b i u")(ops.ZerosLike)
 formula("isfinite")(lambda x: abs(x) < np.inf if x.dtype.kind == "f" else ops.OnesLike(x))
-formula("softplus", on="f8")(lambda x: ops.Maximum(x, 0) + ops.Log1p(ops.Exp(-abs(x))))
+formula("sign", on="f2")(lambda x: ops.Sign(cast(x, FLOAT32)))  # Else NaN may give 0.
+formula("softplus", on="f2 f8")(lambda x: ops.Maximum(x, 0) + ops.Log1p(ops.Exp(-abs(x))))
 formula("tan", on="f8")(lambda x: ops.Sin(x) / ops.Cos(x))
 formula("arcsin", on="f8")(lambda x: ops.Arctan(x / ops.Sqrt((1 - x) * (1 + x))))
 formula("arccos", on="f8")(lambda x: 2 * ops.Arctan(ops.Sqrt((1 - x) / (1 + x))))
@@ -178,6 +179,21 @@ def extreme_of_uint64(node: Node) -> Node | None:
     if node.dtype != UINT64 or node.op.kind not in ("max", "min"):
         return None
     return cast(node.op(cast(node.inputs[0] + 2**63, INT64)), UINT64) + 2**63
+
+
+@FORMULAS.on(Reduce)
+def integer_product(node: Node) -> Node | None:
+    """Half by half, since runtimes go through floats and lose the last digits."""
+    op, (x,) = node.op, node.inputs
+    assert isinstance(op, Reduce)
+    if op.kind != "prod" or node.dtype.kind == "f" or op.over_batch or not x.size:
+        return None
+    kept = [axis for axis in range(x.ndim) if axis not in op.axes]
+    x = ops.Reshape(ops.Transpose(x, [*op.axes, *kept]), (-1, *node.shape))
+    while (count := x.shape[0]) > 1:
+        half = count // 2
+        x = ops.Concatenate([x[:half] * x[half : 2 * half], x[2 * half :]])
+    return x[0]
 
 
 @FORMULAS.on(ArgSortOp)

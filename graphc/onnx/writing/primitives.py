@@ -118,12 +118,26 @@ def _direct(op: Direct, w: Writer, node: Node, x: str, *shared: str) -> str:
 def _reduce(op: p.Reduce, w: Writer, node: Node, x: str) -> str:
     operator = f"Reduce{op.kind.capitalize()}"
     axes = w.constant([0] * bool(op.over_batch) + _axes(op.axes, node.inputs[0]))
+    if op.kind == "sum" and node.dtype.kind != "f":
+        return w.cast(_integer_sum(w, w.cast(x, node.dtype, INT64), axes), INT64, node.dtype)
     working = working_dtype(operator, node.dtype)
     result = w(operator, w.cast(x, node.dtype, working), axes, keepdims=0, noop_with_empty_axes=1)
     if op.kind in ("max", "min") and node.dtype.kind == "f":  # Runtimes differ in what NaN does.
         nans = w("ReduceMax", w.cast(w("IsNaN", x), BOOL, working), axes, keepdims=0)
         result = w("Where", w.cast(nans, working, BOOL), w.constant(float("nan"), working), result)
     return w.cast(result, working, node.dtype)
+
+
+def _integer_sum(w: Writer, x: str, axes: str) -> str:
+    """22 bits at a time: runtimes add in float64, which holds 2**31 such terms exactly."""
+    total = w.constant(0)
+    for shift in (0, 22, 44):
+        mask = -(1 << shift) if shift == 44 else (2**22 - 1) << shift
+        unit = w.constant(1 << shift)
+        digits = w("Div", w("BitwiseAnd", x, w.constant(mask)), unit)
+        part = w("ReduceSum", digits, axes, keepdims=0, noop_with_empty_axes=1)
+        total = w("Add", total, w("Mul", part, unit))
+    return total
 
 
 write.register(p.Contract, write_contraction)
