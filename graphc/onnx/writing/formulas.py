@@ -45,8 +45,7 @@ def formula(*functions: str, on: str = "") -> Callable[[Formula], Formula]:
 formula("floor", "ceil", "round", on="b i u")(lambda x: x)
 formula("isnan", on="b i u")(ops.ZerosLike)
 formula("isfinite")(lambda x: abs(x) < np.inf if x.dtype.kind == "f" else ops.OnesLike(x))
-formula("sign", on="f2")(lambda x: ops.Sign(cast(x, FLOAT32)))  # Else NaN may give 0.
-formula("softplus", on="f2 f8")(lambda x: ops.Maximum(x, 0) + ops.Log1p(ops.Exp(-abs(x))))
+formula("softplus", on="f8")(lambda x: ops.Maximum(x, 0) + ops.Log1p(ops.Exp(-abs(x))))
 formula("tan", on="f8")(lambda x: ops.Sin(x) / ops.Cos(x))
 formula("arcsin", on="f8")(lambda x: ops.Arctan(x / ops.Sqrt((1 - x) * (1 + x))))
 formula("arccos", on="f8")(lambda x: 2 * ops.Arctan(ops.Sqrt((1 - x) / (1 + x))))

@@ -17,14 +17,17 @@ from graphc.onnx.tensors import CODES
 
 _FLOATS = "f2 f4 f8"
 _COMMON = f"i4 i8 {_FLOATS}"
-_NUMBERS = f"i1 i2 u1 u2 u4 u8 {_COMMON}"
+_INTEGERS = "i1 i2 i4 i8 u1 u2 u4 u8"
+_NUMBERS = f"{_INTEGERS} {_FLOATS}"
 _RUNS_ON = {
-    **dict.fromkeys(["Add", "Sub", "Mul", "Abs", "Sign"], _NUMBERS),
+    **dict.fromkeys(["Add", "Sub", "Mul", "Abs"], _NUMBERS),
     **dict.fromkeys(["Greater", "GreaterOrEqual", "Less", "LessOrEqual"], _NUMBERS),
     **dict.fromkeys(["Neg", "Where", "Pad", "MatMul", "Einsum", "TopK"], _COMMON),
     **dict.fromkeys(["ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin"], _COMMON),
     **dict.fromkeys(["Max", "Min"], f"u8 {_COMMON}"),
     "ScatterElements": "i4 i8 f4 f8",
+    "Sign": f"{_INTEGERS} f4 f8",  # In float16, NaN may give 0.
+    "Softplus": "f4",  # In float16, it may overflow.
 }
 """The types that ONNX and its usual runtimes have an operator for, where that is not all."""
 
