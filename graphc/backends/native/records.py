@@ -16,7 +16,7 @@ PARALLEL, POOL = "graphc_parallel", "graphc_pool"
 
 MAX_THREADS = 256
 POOL_BYTES = MAX_THREADS * 384
-SCRATCH_BYTES = 512 << 10
+SCRATCH_BYTES = 1 << 20
 """A thread's room for a product's sums and copies. A caller's stack may be too small for them."""
 
 

@@ -7,32 +7,37 @@ the depth.
 
 from __future__ import annotations
 
+import itertools
 import math
 
 from graphc.backends.native.records import SCRATCH_BYTES
 from graphc.backends.native.target import Target
-from graphc.schedule.kernel import Kernel
+from graphc.schedule.kernel import Kernel, Store
 
 ROWS_WORTH_PACKING = 32
 """With fewer rows than this, a band is not read often enough to be worth copying."""
 
+SUMS, RIGHT_COPY, LEFT_COPY = 0, SCRATCH_BYTES // 4, SCRATCH_BYTES * 7 // 8
+"""Where each starts in a thread's scratch memory."""
+
 _TALLEST_TILE = 8
-_FEW_EXAMPLES = 16
+_FEW_EXAMPLES = 32
 _MANY_ROWS = 256
 _TILES_PER_EPILOGUE = 2
 _DEEPEST_BLOCK = 1024
 # Rows that lie this many bytes apart compete for a few lines of each cache, and defeat prefetching.
 _FAR = 1024
-# The bytes across a band. The left factor is read once for each, so a far one needs wider bands.
-_BAND, _BAND_OF_FAR_ROWS = 256, 1024
+# Short blocks leave room for wide bands, and a far factor is copied once for each band.
 _DEPTH_OF_FAR_ROWS = 128
+# The bytes across a band, and in all of it. The left factor is read once for each band.
+_NARROWEST_BAND, _WIDEST_BAND, _LARGEST_BAND = 256, 2048, SCRATCH_BYTES // 2
 
 
 class Blocking:
     """A tile is `height` rows of `vectors`, and lies in registers.
 
-    A panel of the right factor is as wide as a tile. A band is a few panels, which stay in the
-    second cache while the rows pass, and share each group of rows while that is in the first.
+    A panel of the right factor is as wide as a tile. A band is as many panels as stay in the second
+    cache while the rows pass, and they share each group of rows while that is in the first.
     """
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
@@ -49,31 +54,36 @@ class Blocking:
 
         self.vectors, self.height = self._tile_shape(target.registers)
         self.width = self.vectors * self.lanes
-        is_far = self._bytes(self.left[depth[-1]]) >= _FAR
-        self.band = self.width * self._panels(_BAND_OF_FAR_ROWS if is_far else _BAND)
+        self.group = _TILES_PER_EPILOGUE * self.height
+        """The rows that go through a band, and then the epilogue, together."""
+        rows, columns = self._count(self.rows), self._count((self.lane,))
+        self.is_one_panel = columns <= self.width
 
         self.must_pack = self.right[self.lane] != 1
-        rows = self._count(self.rows)
         # Many rows pay for the copy of a band that is only a little spread out.
         widest = target.vector_bytes * _most_vectors(target.registers)
         spread = widest * (2 if _MANY_ROWS <= rows < math.inf else 4)
         is_spread = self._bytes(self.right[depth[-1]]) >= spread
+        is_far = self._bytes(self.left[depth[-1]]) >= _FAR
         # A copy needs blocks of a known size, and those of a few examples would be too short.
         is_long = not any(kernel.axes[n].batched for n in depth[1:])
         self.may_pack = self.must_pack or (is_spread and is_long and rows >= ROWS_WORTH_PACKING)
         self.packs_left = is_far and is_long and [self.left[n] for n in self.rows] == [1]
 
-        room = min(target.l2_bytes, SCRATCH_BYTES) // 4 // self._bytes(self.band)
-        room = min(room, _DEPTH_OF_FAR_ROWS if is_far else _DEEPEST_BLOCK)
-        first, self.block = self._cut(depth, room)
+        room = min(target.l2_bytes // 4, _LARGEST_BAND)
+        deepest = _DEPTH_OF_FAR_ROWS if is_far else _DEEPEST_BLOCK
+        first, self.block, steps = self._cut(depth, min(room // _NARROWEST_BAND, deepest))
         self.outside = self._countable(depth[:first])
         self.inside = depth[first:]
         """The depth axes that a tile runs over: of the first, `block` steps, or all if None."""
-        self.stretch = SCRATCH_BYTES // 2 // self._bytes(self.height * self.band) * self.height
+        self.band = self.width * self._panels(min(room // max(steps, 1), _WIDEST_BAND))
+        self.stretch = RIGHT_COPY // self._bytes(self.height * self.band) * self.height
         """The rows whose sums are kept from one block of the depth to the next."""
-        self.group = _TILES_PER_EPILOGUE * self.height
-        """The rows that go through a band, and then the epilogue, together."""
-        self.sums_bytes = self._bytes(self.band * (self.stretch if self.block else self.group))
+
+        self.home = self._home(target)
+        """The store into whose place the tiles can write their sums, without an epilogue."""
+        is_large = target.l2_bytes // 2 <= rows * columns * self.dtype.itemsize < math.inf
+        self.prefetches_sums = self.home is not None and is_large
 
     def _bytes(self, elements: int) -> int:
         return abs(elements) * self.dtype.itemsize
@@ -101,18 +111,32 @@ class Blocking:
         needed = 1 if is_batched else math.ceil(size / self.width)
         return _evenly(needed, max(nbytes // self._bytes(self.width), 1))
 
-    def _cut(self, depth: list[int], room: int) -> tuple[int, int | None]:
-        """Which depth axis is cut into blocks so that a band stays in cache, and their size."""
+    def _cut(self, depth: list[int], most: int) -> tuple[int, int | None, int]:
+        """Which depth axis is cut into blocks of at `most` so many steps, their size and steps."""
+        steps = 1
         for position in reversed(range(len(depth))):
             size, _, is_batched = self.kernel.axes[depth[position]]
+            room = max(most // steps, 1)
             if is_batched and (position == 0 or self.may_pack or self.packs_left):
-                return position, room
+                return position, room, steps * room
             if is_batched:
                 size = _FEW_EXAMPLES
             elif size > room:
-                return position, _evenly(size, room)
-            room = max(room // max(size, 1), 1)
-        return 0, None
+                return position, _evenly(size, room), steps * _evenly(size, room)
+            steps *= max(size, 1)
+        return 0, None, steps
+
+    def _home(self, target: Target) -> Store | None:
+        store, *others = self.kernel.stores
+        if others or store.value != self.kernel.reductions[0]:
+            return None
+        axes, strides = self.kernel.axes, self.kernel.accesses[store.operand].strides
+        pairs = itertools.pairwise(self.rows)
+        is_matrix = all(strides[a] == strides[b] * axes[b].size for a, b in pairs)
+        # AVX2's masked stores are slow.
+        fits = target.has_masks or self._count((self.lane,)) % self.lanes == 0
+        is_plain = store.mode in ("set", "accumulate") and strides[self.lane] == 1
+        return store if is_plain and is_matrix and fits else None
 
 
 def _most_vectors(registers: int) -> int:

@@ -3,17 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from graphc.backends.native.builder import INT64, Pointer, Value
-from graphc.backends.native.kernels.blocking import Blocking
-from graphc.backends.native.kernels.loops import Counters, Loops, Ranges, first_lanes
+from graphc.backends.native.kernels.blocking import LEFT_COPY, RIGHT_COPY, Blocking
+from graphc.backends.native.kernels.loops import (
+    Counter,
+    Counters,
+    Loops,
+    Ranges,
+    Span,
+    first_lanes,
+    units,
+)
 from graphc.backends.native.kernels.transposing import transposer
 from graphc.backends.native.records import SCRATCH_BYTES
 from graphc.schedule.memory import CACHE_LINE
 
-# A thread's scratch memory holds the sums, then the right factor's copy, and last the left's.
-_LEFT_BYTES = 32 << 10
+# A copy of the left factor takes whole cache lines from each of its far rows.
+_GROUPS_PER_COPY = 4
+# The processor does not follow long strides, so a copy asks for what lies this many steps on.
+_STEPS_AHEAD = 8
 
 
 class Band(NamedTuple):
@@ -21,13 +32,14 @@ class Band(NamedTuple):
 
     counters: Counters
     ranges: Ranges
-    columns: Value
+    columns: Span
 
 
 class Panel(NamedTuple):
     """The columns of a band that one tile takes."""
 
     start: Value
+    """Counted from the band's first column."""
     columns: Value
     masks: list[Value | None]
     """One for each vector; None where all of its lanes are in use."""
@@ -42,19 +54,23 @@ class Source(NamedTuple):
     """The stride of the left factor's rows, or of the right's columns from panel to panel."""
 
 
-def panels(plan: Blocking, columns: Value) -> Iterator[Panel]:
+def panels(loops: Loops, plan: Blocking, columns: Span) -> Iterator[Panel]:
     """The whole panels of a band, as the body of a loop, and then the narrow one."""
-    fn = columns.fn
-    if columns.constant is None:
-        yield Panel(fn.const(0), columns, _masks(columns, plan.vectors, plan.lanes))
+    fn, (left, right), size = loops.fn, columns, loops.extent(plan.lane).constant
+    if size is None:
+        with fn.loop(0, right - left, plan.width) as start:
+            count = fn.minimum(right - left - start, plan.width)
+            yield Panel(start, count, _masks(count, plan.vectors, plan.lanes))
         return
-    rest = int(columns.constant) % plan.width
-    if columns.constant > rest:
-        with fn.loop(0, columns - rest, plan.width) as start:
+    rest = int(size) % plan.width
+    whole = int(size) - rest
+    if whole:
+        with fn.loop(0, fn.minimum(right, whole) - left, plan.width) as start:
             yield Panel(start, fn.const(plan.width), [None] * plan.vectors)
     if rest:
-        masks = _masks(fn.const(rest), -(-rest // plan.lanes), plan.lanes)
-        yield Panel(columns - rest, fn.const(rest), masks)
+        with fn.if_(right > whole):
+            masks = _masks(fn.const(rest), -(-rest // plan.lanes), plan.lanes)
+            yield Panel(whole - left, fn.const(rest), masks)
 
 
 def _masks(columns: Value, vectors: int, lanes: int) -> list[Value | None]:
@@ -66,43 +82,78 @@ def right_factor(loops: Loops, plan: Blocking, band: Band, packs: Value) -> Sour
     """Copies the band, one panel after another, if it `packs`."""
     fn, dtype = loops.fn, plan.dtype
     start = loops.pointer(loops.kernel.factors()[1])
-    start = start.offset(loops.offset(plan.right, band.counters), dtype)
+    corner = (*band.counters, Counter((plan.lane,), band.columns[0]))
+    start = start.offset(loops.offset(plan.right, corner), dtype)
     own = {axis: fn.const(plan.right[axis]) for axis in plan.inside}
     if not plan.may_pack:
         return Source(start, own, fn.const(1))
     dense, depth = _dense(loops, plan, plan.width)
     depth += 1  # Or the panels might all start in the same lines of the cache.
-    assert plan.sums_bytes + depth * plan.band * dtype.itemsize <= SCRATCH_BYTES - _LEFT_BYTES
-    copy = loops.scratch.offset(plan.sums_bytes)
+    assert RIGHT_COPY + depth * plan.band * dtype.itemsize <= LEFT_COPY
+    copy = loops.scratch.offset(RIGHT_COPY)
     with fn.if_(packs):
-        _pack(loops, plan, band, start, copy, dense, depth)
+        _pack_right(loops, plan, band, start, copy, dense, depth)
     strides = {axis: fn.select(packs, dense[axis], own[axis]) for axis in own}
     return Source(fn.select(packs, copy, start), strides, fn.select(packs, depth, 1))
 
 
-def left_factor(loops: Loops, plan: Blocking, band: Band, first: Value, last: Value) -> Source:
-    """Copies the rows from `first` to `last`, if the plan says so."""
-    fn, dtype, lanes = loops.fn, plan.dtype, plan.lanes
+@contextmanager
+def left_factor(
+    loops: Loops, plan: Blocking, band: Band, rows: Span
+) -> Iterator[tuple[Source, Span]]:
+    """The loop over the groups of `rows`. It copies a few at a time, if the plan says so."""
+    fn, dtype, (top, bottom) = loops.fn, plan.dtype, rows
     start = loops.pointer(loops.kernel.factors()[0])
     start = start.offset(loops.offset(plan.left, band.counters), dtype)
     if not plan.packs_left:
         own = {axis: fn.const(plan.left[axis]) for axis in plan.inside}
-        return Source(start, own, fn.const(plan.left[plan.rows[-1]]))
-    vectors, nbytes = -(-plan.group // lanes), plan.group * dtype.itemsize
-    dense, depth = _dense(loops, plan, vectors * lanes)
-    assert depth * vectors * lanes * dtype.itemsize <= _LEFT_BYTES
-    copy = loops.scratch.offset(SCRATCH_BYTES - _LEFT_BYTES)
-    masks = _masks(last - first, vectors, lanes)
-    with loops.nest(plan.inside, band.ranges) as counters:
-        source = start.offset(first + loops.offset(plan.left, counters), dtype)
-        target = copy.offset(loops.offset(dense, counters), dtype)
-        for line in range(0, nbytes, CACHE_LINE):  # Those of the next group.
-            source.offset(2 * nbytes - 1 - line).prefetch(locality=2)
-        for vector, mask in enumerate(masks):
-            loaded = source.offset(vector * lanes, dtype).load(dtype, lanes, mask)
-            target.offset(vector * lanes, dtype).store(loaded)
+        source = Source(start, own, fn.const(plan.left[plan.rows[-1]]))
+        with fn.loop(top, bottom, plan.group) as first:
+            yield source, (first, fn.minimum(first + plan.group, bottom))
+        return
+    width = -(-plan.group // plan.lanes) * plan.lanes
+    dense, depth = _dense(loops, plan, width)
+    each = (depth + 1) * width
+    assert LEFT_COPY + _GROUPS_PER_COPY * each * dtype.itemsize <= SCRATCH_BYTES
+    copy = loops.scratch.offset(LEFT_COPY)
     strides = {axis: fn.const(dense[axis]) for axis in plan.inside}
-    return Source(copy.offset(-first, dtype), strides, fn.const(1))
+    with fn.loop(top, bottom, _GROUPS_PER_COPY * plan.group) as first:
+        _pack_left(loops, plan, band, start.offset(first, dtype), bottom - first, copy, dense, each)
+        groups = fn.minimum(units(bottom - first, plan.group), _GROUPS_PER_COPY)
+        with fn.loop(0, groups) as group:
+            row = first + group * plan.group
+            source = Source(copy.offset(group * each - row, dtype), strides, fn.const(1))
+            yield source, (row, fn.minimum(row + plan.group, bottom))
+
+
+def _pack_left(
+    loops: Loops,
+    plan: Blocking,
+    band: Band,
+    source: Pointer,
+    rows: Value,
+    target: Pointer,
+    dense: list[int],
+    each: int,
+) -> None:
+    """Copies the first groups of `rows`, `each` elements apart."""
+    dtype, lanes = plan.dtype, plan.lanes
+    moves = [
+        (group * plan.group + lane, group * each + lane)
+        for group in range(_GROUPS_PER_COPY)
+        for lane in range(0, plan.group, lanes)
+    ]
+    rows = loops.fn.minimum(rows, _GROUPS_PER_COPY * plan.group)
+    masks = [first_lanes(rows - row, lanes) for row, _ in moves]
+    nbytes = _GROUPS_PER_COPY * plan.group * dtype.itemsize
+    with loops.nest(plan.inside, band.ranges) as counters:
+        source = source.offset(loops.offset(plan.left, counters), dtype)
+        target = target.offset(loops.offset(dense, counters), dtype)
+        ahead = source.offset(_STEPS_AHEAD * plan.left[plan.inside[-1]], dtype)
+        for line in range(0, nbytes + CACHE_LINE, CACHE_LINE):
+            ahead.offset(line).prefetch(locality=2)
+        for (row, place), mask in zip(moves, masks):
+            target.offset(place, dtype).store(source.offset(row, dtype).load(dtype, lanes, mask))
 
 
 def _dense(loops: Loops, plan: Blocking, width: int) -> tuple[list[int], int]:
@@ -115,7 +166,7 @@ def _dense(loops: Loops, plan: Blocking, width: int) -> tuple[list[int], int]:
     return strides, steps
 
 
-def _pack(
+def _pack_right(
     loops: Loops,
     plan: Blocking,
     band: Band,
@@ -131,7 +182,7 @@ def _pack(
     with loops.nest(outer if turns else plan.inside, band.ranges) as counters:
         source = source.offset(loops.offset(plan.right, counters), dtype)
         target = target.offset(loops.offset(dense, counters), dtype)
-        for panel in panels(plan, band.columns):
+        for panel in panels(loops, plan, band.columns):
             own = source.offset(panel.start * stride, dtype)
             copy = target.offset(panel.start * depth, dtype)
             if turns:
@@ -145,4 +196,6 @@ def _pack(
                 start = own.offset(vector * lanes * stride, dtype)
                 if stride != 1:
                     start = start.offset(fn.iota(INT64, lanes) * stride, dtype)
+                elif vector * lanes * dtype.itemsize % CACHE_LINE == 0:
+                    start.offset(_STEPS_AHEAD * plan.right[last], dtype).prefetch(locality=2)
                 copy.offset(vector * lanes, dtype).store(start.load(dtype, lanes, mask))

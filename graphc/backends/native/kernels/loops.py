@@ -41,7 +41,8 @@ class Counter(NamedTuple):
 
 
 Counters: TypeAlias = tuple[Counter, ...]
-Ranges: TypeAlias = dict[int, tuple[Value, Value]]
+Span: TypeAlias = tuple[Value, Value]
+Ranges: TypeAlias = dict[int, Span]
 
 
 class Block(NamedTuple):
@@ -91,7 +92,7 @@ class Loops:
             total += flat_offset(value, [(self.kernel.axes[n].size, strides[n]) for n in axes])
         return total
 
-    def share(self, units: Value) -> tuple[Value, Value]:
+    def share(self, units: Value) -> Span:
         """The range of `units` that is this part's."""
         if not self.kernel.is_divisible:
             return self.fn.const(0), units
@@ -123,7 +124,7 @@ class Loops:
         extent: Value,
         lanes: int,
         is_short: bool,
-        within: tuple[Value, Value] | None = None,
+        within: Span | None = None,
     ) -> Iterator[Block]:
         """Covers `extent` with vectors, or the part `within` it that starts at a whole vector.
 
@@ -150,7 +151,7 @@ class Loops:
                     stack.enter_context(fn.if_((start <= whole) & (stop > whole)))
                 yield Block(axis, whole, width, fn.const(rest), mask)
 
-    def folded(self, axis: int, inner: int, within: tuple[Value, Value] | None) -> Iterator[Block]:
+    def folded(self, axis: int, inner: int, within: Span | None) -> Iterator[Block]:
         """Covers two axes with vectors, each of which holds a few whole rows of the short one."""
         size = self.kernel.axes[inner].size
         start, stop = within or (self.fn.const(0), self.extent(axis))

@@ -5,6 +5,7 @@ Lengths and strides are arguments, so most of a program's products share a few o
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
@@ -31,25 +32,26 @@ class Tiles(NamedTuple):
     vectors: int
     masked: int
     """How many of the last vectors may be partly used."""
-    width: int
-    """The elements between two rows of sums."""
     depth: int
     """The number of reduced axes."""
     rows: tuple[tuple[int, int], ...] | None
     """The size and the stride of each axis of the rows; None if there is one."""
     rest: int | None
     """The rows that whole tiles leave over, if that is known and worth its own code."""
+    masks_sums: bool
+    """Whether the sums' rows lack the room for whole vectors."""
+    prefetches_sums: bool
 
 
 def tiles_function(module: Module, form: Tiles) -> Symbol:
-    """`tiles(left, right, sums, first, last, row_stride, columns, resumes, *depth)`.
+    """`tiles(left, right, sums, first, last, row_stride, pitch, columns, resumes, *depth)`.
 
     It takes the rows from `first` to `last`, and adds to their `sums` if it `resumes`. For each
     reduced axis, `depth` has its length, and its stride in the left and in the right factor.
     """
     name = "tiles." + ".".join(map(str, form))
     if name not in module.symbols:
-        params: list[Type] = [*[POINTER] * 3, *[INT64] * (5 + 3 * form.depth)]
+        params: list[Type] = [*[POINTER] * 3, *[INT64] * (6 + 3 * form.depth)]
         with module.function(name, params, internal=True) as fn:
             _Emitter(fn, form).emit()
     return module.symbols[name]
@@ -60,7 +62,7 @@ class _Emitter:
         self.fn, self.form = fn, form
         self.lanes = fn.target.vector_bytes // form.dtype.itemsize
         self.left, self.right, self.sums, self.first, self.last, *numbers = fn.params
-        self.row_stride, columns, self.resumes, *depth = numbers
+        self.row_stride, self.pitch, columns, self.resumes, *depth = numbers
         self.depth = list(zip(depth[::3], depth[1::3], depth[2::3]))
         whole = form.vectors - form.masked
         self.masks = [
@@ -70,7 +72,10 @@ class _Emitter:
 
     def emit(self) -> None:
         for row, height in self._tiles():
-            sums = self.sums.offset((row - self.first) * self.form.width, self.form.dtype)
+            sums = self.sums.offset((row - self.first) * self.pitch, self.form.dtype)
+            if self.form.prefetches_sums:
+                for cell, _ in self._cells(sums, height):
+                    cell.prefetch(locality=2)
             self._keep(self._tile(row, height), sums)
 
     def _tiles(self) -> Iterator[tuple[Value, int]]:
@@ -124,17 +129,24 @@ class _Emitter:
                     cursor.set(place.offset(stride, dtype))
             yield places[0], places[1]
 
+    def _cells(self, sums: Pointer, height: int) -> Iterator[tuple[Pointer, Value | None]]:
+        """The place and the mask of each vector of a tile's sums, row by row."""
+        form = self.form
+        for row in range(height):
+            start = sums.offset(row * self.pitch, form.dtype)
+            for vector, mask in enumerate(self.masks):
+                yield (
+                    start.offset(vector * self.lanes, form.dtype),
+                    mask if form.masks_sums else None,
+                )
+
     def _keep(self, totals: Sequence[Sequence[Value]], sums: Pointer) -> None:
         """Summing each block from zero keeps the rounding errors of a long product small."""
-        fn, form = self.fn, self.form
-        cells = [
-            (sums.offset(row * form.width + vector * self.lanes, form.dtype), total)
-            for row, line in enumerate(totals)
-            for vector, total in enumerate(line)
-        ]
+        fn, dtype = self.fn, self.form.dtype
+        cells = list(zip(self._cells(sums, len(totals)), itertools.chain(*totals)))
         with fn.if_(self.resumes != 0):
-            for cell, total in cells:
-                cell.store(cell.load(form.dtype, self.lanes) + total)
+            for (cell, mask), total in cells:
+                cell.store(cell.load(dtype, self.lanes, mask) + total, mask)
         with fn.else_():
-            for cell, total in cells:
-                cell.store(total)
+            for (cell, mask), total in cells:
+                cell.store(total, mask)
