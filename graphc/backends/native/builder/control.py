@@ -18,6 +18,10 @@ Held = TypeVar("Held", Value, Pointer)
 _Bindings: TypeAlias = "dict[Variable[Any], Register]"
 
 
+HOT_LOOP = "!0"
+"""The metadata of a loop that starts a cache line. Where a short one lies can cost it a fifth."""
+
+
 class Variable(Generic[Held]):
     """A register that can be set. It lives until the end of the `with` block that made it."""
 
@@ -117,7 +121,9 @@ class ControlFlow:
         return self._repeat(condition(), condition)
 
     @contextmanager
-    def _repeat(self, enter: Value | bool, again: Callable[[], Value | bool]) -> Iterator[None]:
+    def _repeat(
+        self, enter: Value | bool, again: Callable[[], Value | bool], is_hot: bool = False
+    ) -> Iterator[None]:
         """A loop that tests at its end, and so takes one branch a turn."""
         start, header, after = self._labels("start", "loop", "after")
         skipped = self._here()
@@ -133,7 +139,7 @@ class ControlFlow:
         heads = {variable: self._fresh(held) for variable, held in entry.bindings.items()}
         self.bindings = dict(heads)
         yield
-        self._branch(again(), header, after)
+        self._branch(again(), header, after, notes=f", !llvm.loop {HOT_LOOP}" * is_hot)
         last, self.bindings = self._here(), dict(entry.bindings)
         for variable, head in heads.items():
             if last.bindings[variable] is not head:
@@ -162,14 +168,19 @@ class ControlFlow:
         return f"  {result.ref} = phi {result.type} {incoming}\n"
 
     def _branch(
-        self, condition: Value | bool, yes: str, no: str, likely: bool | None = None
+        self,
+        condition: Value | bool,
+        yes: str,
+        no: str,
+        likely: bool | None = None,
+        notes: str = "",
     ) -> None:
         test = str(condition) if isinstance(condition, Value) else f"i1 {int(condition)}"
         if not test.startswith("i1 "):
             raise TypeError(f"A condition is a scalar bool, not {condition!r}")
         weights = "i32 2000, i32 1" if likely else "i32 1, i32 2000"
         hint = "" if likely is None else f', !prof !{{!"branch_weights", {weights}}}'
-        self.do(f"br {test}, label %{yes}, label %{no}{hint}")
+        self.do(f"br {test}, label %{yes}, label %{no}{hint}{notes}")
 
     def _fresh(self, like: Register) -> Register:
         return like.renamed(f"%v{next(self._numbers)}")

@@ -192,7 +192,9 @@ class Function(ControlFlow):
     # Control
 
     @contextmanager
-    def loop(self, start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
+    def loop(
+        self, start: Value | int, stop: Value | int, step: Value | int = 1, is_hot: bool = False
+    ) -> Iterator[Value]:
         """Counts as `range` does, in int64. A step that is not a constant must be positive."""
         start, stop, step = self.index(start), self.index(stop), self.index(step)
 
@@ -208,7 +210,7 @@ class Function(ControlFlow):
             yield start
             return
         counter = self.var(start)
-        with self._repeat(enter, advance):
+        with self._repeat(enter, advance, is_hot):
             position = counter.get()
             yield self.opaque(position)
         del self.bindings[counter]

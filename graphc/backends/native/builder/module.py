@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from graphc.backends.native.builder.control import HOT_LOOP
 from graphc.backends.native.builder.function import Function
 from graphc.backends.native.builder.types import Type, spell
 from graphc.backends.native.target import Target, host
@@ -89,6 +90,7 @@ class Module:
                 *self._definitions,
                 "".join(self._declarations.values()),
                 f"attributes #0 = {{ nounwind {widths} }}\n",
+                f'{HOT_LOOP} = distinct !{{{HOT_LOOP}, !{{!"llvm.loop.align", i32 64}}}}\n',
             ]
         )
 

@@ -121,9 +121,9 @@ class _Emitter:
         fn, dtype = self.fn, self.form.dtype
         places: list[Pointer] = [left, self.right]
         with ExitStack() as stack:
-            for length, *strides in self.depth:
+            for level, (length, *strides) in enumerate(self.depth, 1):
                 cursors = [fn.var(place) for place in places]
-                stack.enter_context(fn.loop(length, 0, -1))
+                stack.enter_context(fn.loop(length, 0, -1, is_hot=level == len(self.depth)))
                 places = [cursor.get() for cursor in cursors]
                 for cursor, place, stride in zip(cursors, places, strides):
                     cursor.set(place.offset(stride, dtype))
