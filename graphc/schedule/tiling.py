@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from graphc.schedule import cost
 from graphc.schedule.affine import BATCH_AXIS
 from graphc.schedule.draft import Draft
 from graphc.schedule.memory import pack
 from graphc.schedule.plan import (
+    Buffer,
     HostCall,
     Machine,
     Sweep,
@@ -29,32 +32,58 @@ def choose_tile(sweep: Sweep, machine: Machine) -> None:
     _, live = pack(spans, lambda buffer: buffer.example_bytes)
     used = {buffer for step in walk(sweep.steps) for buffer in used_by(step)}
     weights = sum(x.step_bytes for x in used if x.batch is None)
-    launches = work = traffic = streamed = 0.0
-    for step, turns in repeated(sweep.steps):
-        launches += turns * (cost.HOST_CALL if isinstance(step, HostCall) else cost.LAUNCH)
-        if isinstance(step, Draft):
-            work += turns * _rough_cycles(step, machine)
-            # What is written has to be read first, so it counts twice.
-            for buffer, at in (*step.loaded(), *step.written(), *step.written()):
-                if buffer is not None:
-                    axes = {axis for x in at[1:] for axis, _ in x.factors if axis in step.axes}
-                    elements = min(math.prod(step.axes[a].size for a in axes), buffer.step_size)
-                    traffic += turns * elements * buffer.dtype.itemsize * buffer.is_tiled
-                    streamed += turns * elements * buffer.dtype.itemsize * (buffer.batch is None)
-    fixed = launches + streamed / (cost.FROM_L2 if weights < machine.l2_bytes else cost.FROM_L3) * 2
+    steps = list(repeated(sweep.steps))
+    drafts = [(step, turns) for step, turns in steps if isinstance(step, Draft)]
+    work = sum(turns * _rough_cycles(draft, machine) for draft, turns in drafts)
+    fixed = sum(n * (cost.HOST_CALL if isinstance(x, HostCall) else cost.LAUNCH) for x, n in steps)
+    streamed = sum(n * size for x, n in drafts for own, size in _touches(x) if own.batch is None)
+    # Weights from beyond the second cache are copied too, as a rule.
+    fixed += streamed / (cost.FROM_L2 if weights < machine.l2_bytes else cost.FROM_L3 / 2)
+    traffic = _traffic(drafts, live)
 
     def cycles_per_example(tile: int) -> float:
-        if tile * live + min(weights, machine.l1_bytes // 2) <= machine.l1_bytes:
-            return work + fixed / tile
-        is_near = tile * live + min(weights, machine.l2_bytes // 4) <= machine.l2_bytes * 3 // 4
-        rate = cost.FROM_L2 if is_near else cost.FROM_L3
-        return work + fixed / tile + traffic / rate * cost.UNHIDDEN
+        moving = sum(size * _per_byte(tile * since, machine) for since, size in traffic.items())
+        return work + fixed / tile + moving * cost.UNHIDDEN
 
     room = max(_LARGEST_TILE_BYTES, weights)
     times = {tile: cycles_per_example(tile) for tile in _TILES if tile == 1 or tile * live <= room}
     sweep.tile = min(tile for tile in times if times[tile] <= _TOLERANCE * min(times.values()))
     for buffer in spans:
         buffer.tile = sweep.tile
+
+
+def _traffic(drafts: Sequence[tuple[Draft, int]], live: int) -> Counter[int]:
+    """The bytes that an example moves, by how many it has moved since it last touched them.
+
+    No more than the `live` bytes can come in between, and a loop's stacks wait that long.
+    """
+    traffic: Counter[int] = Counter()
+    touched: dict[Buffer, int] = {}
+    clock = 0
+    for draft, turns in drafts:
+        for buffer, size in _touches(draft):
+            if buffer.is_tiled:
+                clock += size
+                is_recent = buffer in touched and not buffer.leading
+                traffic[min(clock - touched[buffer], live) if is_recent else live] += turns * size
+                touched[buffer] = clock
+    return traffic
+
+
+def _per_byte(since: int, machine: Machine) -> float:
+    """The cycles to fetch a byte, after `since` others have passed through the caches."""
+    if since <= machine.l1_bytes * 3 // 4:
+        return 0.0
+    return 1 / (cost.FROM_L2 if since <= machine.l2_bytes // 2 else cost.FROM_L3)
+
+
+def _touches(draft: Draft) -> Iterator[tuple[Buffer, int]]:
+    """The bytes that a kernel moves of each operand. What it writes is read first, and so twice."""
+    for buffer, at in (*draft.loaded(), *draft.written(), *draft.written()):
+        if buffer is not None:
+            axes = {axis for x in at[1:] for axis, _ in x.factors if axis in draft.axes}
+            elements = min(math.prod(draft.axes[a].size for a in axes), buffer.step_size)
+            yield buffer, elements * buffer.dtype.itemsize
 
 
 def _rough_cycles(draft: Draft, machine: Machine) -> float:
