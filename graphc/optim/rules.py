@@ -33,7 +33,7 @@ class SGD(Optimizer):
         if not self.momentum:
             return {variable: variable - lr * grad}
         velocity = self.state(variable, "velocity")
-        next_velocity = self.momentum * velocity + grad
+        next_velocity = self.momentum * _flushed(velocity) + grad
         direction = grad + self.momentum * next_velocity if self.nesterov else next_velocity
         return {variable: variable - lr * direction, velocity: next_velocity}
 
@@ -58,8 +58,8 @@ class Adam(Optimizer):
     def step(self, variable: Variable, grad: Node, lr: float | Node) -> dict[Variable, Node]:
         start, grad = self._decay(variable, grad, lr)
         mean, square = self.state(variable, "mean"), self.state(variable, "square")
-        next_mean = _average(mean, grad, self.betas[0])
-        next_square = _average(square, grad * grad, self.betas[1])
+        next_mean = _average(mean, grad, self.betas[0], self.eps)
+        next_square = _average(square, grad * grad, self.betas[1], self.eps)
 
         # The bias corrections, 1 - beta**t, are the same moving averages of the number 1.
         betas = np.array(self.betas)
@@ -120,21 +120,33 @@ class RMSProp(Optimizer):
     def step(self, variable: Variable, grad: Node, lr: float | Node) -> dict[Variable, Node]:
         grad = _with_penalty(grad, variable, self.weight_decay)
         square = self.state(variable, "square")
-        spread = _average(square, grad * grad, self.alpha)
+        spread = _average(square, grad * grad, self.alpha, self.eps)
         updates = {square: spread}
         if self.centered:
             mean = self.state(variable, "mean")
-            updates[mean] = _average(mean, grad, self.alpha)
+            updates[mean] = _average(mean, grad, self.alpha, self.eps)
             spread = spread - graph.Square(updates[mean])
         direction = grad / (graph.Sqrt(spread) + self.eps)
         if self.momentum:
             velocity = self.state(variable, "velocity")
-            direction = updates[velocity] = self.momentum * velocity + direction
+            direction = updates[velocity] = self.momentum * _flushed(velocity) + direction
         return {variable: variable - lr * direction, **updates}
 
 
-def _average(old: Node, new: Node, decay: float) -> Node:
-    return decay * old + (1 - decay) * new
+def _average(old: Node, new: Node, decay: float, eps: float) -> Node:
+    """`eps` is added to the root of such an average, and so decides whether a denormal counts."""
+    limits = np.finfo(old.dtype)
+    is_negligible = np.sqrt(limits.tiny) < eps * limits.eps
+    return decay * (_flushed(old) if is_negligible else old) + (1 - decay) * new
+
+
+def _flushed(state: Node) -> Node:
+    """The state with its denormals as zeros, and its derivative intact.
+
+    Without a gradient it would decay into them and stay, and they slow a step several times over.
+    """
+    is_denormal = graph.Abs(state) < float(np.finfo(state.dtype).tiny)
+    return state - graph.StopGradient(graph.Where(is_denormal, state, 0))
 
 
 def _with_penalty(grad: Node, variable: Variable, weight_decay: float) -> Node:

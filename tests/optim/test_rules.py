@@ -195,3 +195,37 @@ def test_bad_losses_are_refused(minimize, arguments, error, words):
 def test_bad_settings_are_refused(mistake, words):
     with pytest.raises(graph.GraphError, match=words):
         mistake()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: optim.SGD(momentum=0.7),
+        lambda: optim.Adam(betas=(0.7, 0.7)),
+        lambda: optim.RMSProp(alpha=0.7, momentum=0.7, centered=True),
+    ],
+)
+def test_state_without_a_gradient_decays_to_zero_and_not_to_a_denormal(make):
+    w, grad = graph.Variable((3,), 1, "float32"), graph.Placeholder((3,), dtype="float32")
+    optimiser = make()
+    step = graph.compile([], [grad], updates=optimiser.apply({w: grad}))
+    step(np.float32([1, -1, 1e-3]))
+    for _ in range(500):  # 0.7 of the least denormal rounds back to it.
+        step(np.zeros(3, np.float32))
+    states = [x.value for x in optimiser.variables.values() if x.shape == (3,)]
+    assert states
+    np.testing.assert_array_equal(states, 0)
+
+
+def test_denormal_state_counts_where_no_eps_hides_it():
+    w = graph.Variable((), 0, "float32")
+    step = graph.compile([], updates=optim.Adam(0.1, (0.5, 0.5), eps=0).apply({w: 2.0**-66}))
+    step(), step()
+    assert w.value == pytest.approx(-0.2, rel=1e-3)  # A constant gradient moves it by lr a step.
+
+
+def test_a_step_can_be_differentiated_by_a_state_of_zeros():
+    w, optimiser = graph.Variable((), 1.0), optim.SGD(0.1, momentum=0.9)
+    after = optimiser.minimize(w * w)[w]
+    (velocity,) = optimiser.variables.values()
+    assert graph.run(graph.Grad(after, velocity)) == pytest.approx(-0.09)
