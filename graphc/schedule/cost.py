@@ -28,8 +28,8 @@ SCATTERED = 2.5
 """Each lane of an access that is not to consecutive elements."""
 LAUNCH = 50.0
 """Calling a kernel."""
-FORK = 2500.0
-"""Handing work to other threads, and waiting for them."""
+FORK = 5000.0
+"""Handing work to other threads, waiting for them, and fetching what they have written."""
 HOST_CALL = 200_000.0
 FROM_L2, FROM_L3 = 32.0, 12.0
 """The bytes that a core moves in a cycle, from the second cache and from beyond it."""
@@ -77,6 +77,21 @@ def cycles(kernel: Kernel, examples: int, machine: Machine) -> float:
         total += math.prod(results) * len(kernel.reductions) * _ACROSS_LANES
         lane = parallel[-1] if parallel else None
     return total + _vectors(results, lane, lanes) * _pass(kernel, True, lane, lanes)
+
+
+def fixed_cycles(kernel: Kernel) -> float:
+    """What a batched kernel takes however few the examples: one pass over what they all share."""
+    batched = [number for number, axis in enumerate(kernel.axes) if axis.batched]
+    if not batched:
+        return 0.0
+    moved = [(term.operand, term.dtype) for term in kernel.terms if term.op == "load"]
+    moved += [(x.operand, kernel.terms[x.value].dtype) for x in kernel.stores if x.outer]
+    nbytes = 0
+    for operand, dtype in moved:
+        strides = kernel.accesses[operand].strides
+        if not any(strides[number] for number in batched):
+            nbytes += dtype.itemsize * math.prod(x.size for x, n in zip(kernel.axes, strides) if n)
+    return nbytes / FROM_L2
 
 
 def total_cycles(steps: Sequence[Step]) -> dict[Batch | None, float]:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from graphc.schedule import cost
 from graphc.schedule.affine import row_major
 from graphc.schedule.kernel import Access, Axis, Kernel, Store, Term
 from graphc.schedule.memory import aligned
-from graphc.schedule.plan import Buffer, Launch, Machine, Operand, Step, walk
+from graphc.schedule.plan import Buffer, Launch, Loop, Machine, Operand, Step, Sweep, walk
 from graphc.schedule.uses import written_by
+
+# With so many, the kernel had better make its own copy, which stays in its thread's cache.
+_ROWS_THAT_HIDE_A_COPY = 512
 
 
 class Hoisting:
@@ -19,6 +23,8 @@ class Hoisting:
         self.machine = machine
         self.launches: list[Launch] = []
         self._written = {buffer for inner in walk([step]) for buffer in written_by(inner)}
+        is_flat = isinstance(step, Sweep) and not any(isinstance(x, Loop) for x in step.steps)
+        self._sweep = step if isinstance(step, Sweep) and is_flat else None
         self._copies: dict[tuple[object, ...], Buffer] = {}
 
     def is_possible(self, kernel: Kernel, operands: Sequence[Operand]) -> bool:
@@ -29,8 +35,16 @@ class Hoisting:
         buffer, _, moves = operands[right]
         if kernel.accesses[right].strides[kernel.lane] == 1 or buffer is None or moves:
             return False
+        if self._rows(kernel) >= _ROWS_THAT_HIDE_A_COPY:
+            return False
         is_small = buffer.example_bytes <= self.machine.l2_bytes // 2
         return is_small and buffer.batch is None and buffer not in self._written
+
+    def _rows(self, kernel: Kernel) -> int:
+        """Those of a full tile; none in a loop, where even one tile would copy at every step."""
+        left = kernel.accesses[kernel.factors()[0]].strides
+        rows = math.prod(kernel.axes[n].size for n in kernel.axes_of("parallel") if left[n])
+        return 0 if self._sweep is None else rows * self._sweep.tile
 
     def rewritten(self, kernel: Kernel) -> Kernel:
         """The kernel as it reads the copy."""

@@ -70,7 +70,7 @@ def lay_out(draft: Draft, tile: int, machine: Machine, hoisting: Hoisting | None
     cycles, kernel, operands, strides = min(choices(), key=lambda choice: choice.cycles)
     for buffer, chosen in strides.items():
         buffer.strides = chosen
-    most = cycles / examples * (tile if BATCH_AXIS in kinds else 1)
+    most = cycles / examples * (tile if BATCH_AXIS in kinds else 1) + cost.fixed_cycles(kernel)
     parts = draft.parts if draft.reduces else None
     kernel = kernel._replace(is_divisible=most > 2 * cost.FORK, shares_reduction=parts is not None)
     launch = Launch(kernel, operands, draft.nodes, cycles / examples, draft.once, parts)

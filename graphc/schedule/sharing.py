@@ -57,8 +57,8 @@ def _divided(launches: Sequence[tuple[Launch, int]], examples: float, most: int)
     total = 0.0
     for launch, turns in launches:
         cycles = launch.cycles * examples
-        threads = min(cycles // cost.FORK, most) if launch.kernel.is_divisible else 1
-        if threads > 1:
+        threads = min((cycles + cost.fixed_cycles(launch.kernel)) // cost.FORK, most)
+        if threads > 1 and launch.kernel.is_divisible:
             moved = examples * sum(x.step_bytes for x in used_by(launch) if x.is_tiled)
             cycles = cost.FORK + (cycles + moved / cost.FROM_L3 * cost.UNHIDDEN) / threads
         total += turns * cycles

@@ -226,8 +226,7 @@ def _invoke_part(fn: Function, shared: Pointer, part: Value) -> None:
 def _launch(fn: Function, step: Pointer, frame: Pointer) -> None:
     with fn.if_(Launch.ONCE.get(step) > Frame.FIRST.get(frame)):
         fn.ret()
-    examples = fn.select(Launch.BATCHED.get(step) != 0, Frame.EXAMPLES.get(frame), 1)
-    cycles = Launch.CYCLES.get(step) * examples
+    cycles = Launch.FIXED.get(step) + Launch.EACH.get(step) * Frame.EXAMPLES.get(frame)
     grain, place = Launch.GRAIN.get(step), Launch.PARTS.get(step)
     worth = fn.var(fn.const(1))
     with fn.if_((grain != 0) & (Frame.THREADS.get(frame) > 1)):

@@ -55,11 +55,11 @@ class Step(Field):
 class Launch(Field):
     """GRAIN is the cycles that are worth a thread, or 0 if the kernel cannot be divided.
 
-    CODE is a base's number. An operand is a base's number, an offset, a count, and that many
-    (register, stride).
+    It takes FIXED cycles, and EACH more for each example. CODE is a base's number. An operand is a
+    base's number, an offset, a count, and that many (register, stride).
     """
 
-    CODE, CYCLES, BATCHED, ONCE, GRAIN, PARTS, OPERANDS, REST = range(3, 11)
+    CODE, FIXED, EACH, ONCE, GRAIN, PARTS, OPERANDS, REST = range(3, 11)
 
 
 class Loop(Field):

@@ -131,7 +131,9 @@ def _step_table(layout: Layout, code: Code) -> NDArray[np.int64]:
             kernel = step.kernel
             assert len(step.operands) <= records.MOST_OPERANDS
             words.extend([Kind.LAUNCH, 0, numbers[step], functions[kernel]])
-            words.extend([math.ceil(step.cycles), any(axis.batched for axis in kernel.axes)])
+            is_batched = any(axis.batched for axis in kernel.axes)
+            cycles = (cost.fixed_cycles(kernel), step.cycles) if is_batched else (step.cycles, 0)
+            words.extend(map(math.ceil, cycles))
             grain = int(cost.FORK) if kernel.is_divisible else 0
             words.extend([step.once, grain, place(step.parts), len(step.operands)])
             for base, offset, moves in map(layout.operand, step.operands):
