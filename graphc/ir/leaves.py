@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +13,7 @@ from graphc.ir import guard
 from graphc.ir.devices import on_device, to_host
 from graphc.ir.dtypes import DType, as_array, as_dtype, default_float
 from graphc.ir.node import Array, Node, Op, label
+from graphc.ir.record import record
 from graphc.ir.types import Shape, Type, as_batch, as_shape
 
 NodeLike: TypeAlias = Node | ArrayLike
@@ -21,7 +21,7 @@ NodeLike: TypeAlias = Node | ArrayLike
 _ALIGNMENT = 64
 
 
-@dataclass(frozen=True)
+@record
 class Leaf(Op):
     """The op of a leaf. Leaves are told apart by identity, never by their op."""
 

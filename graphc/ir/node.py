@@ -6,12 +6,12 @@ import itertools
 import math
 from collections.abc import Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 from graphc.errors import BatchError, GraphError, ShapeError
 from graphc.ir.dtypes import DType
 from graphc.ir.fields import Size
+from graphc.ir.record import record
 from graphc.ir.types import MAX_RANK, Batch, Shape, Type, describe_batch
 from graphc.source import Source, caller
 
@@ -193,7 +193,7 @@ class Op:
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
+@record
 class Output(Op):
     """One result of a node that has several. Its arrays and gradients are tuples."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from graphc.ir import Array, DType, Node, NodeLike, Type, as_node
 from graphc.ir.dtypes import FLOAT64
 from graphc.ir.fields import SortedAxes
+from graphc.ir.record import record
 from graphc.ops.arithmetic import Clip, Maximum
 from graphc.ops.axes import AlongAxes, Axes, sorted_axes
 from graphc.ops.elementwise import Pointwise, apply, cast, define, floating, like, widened
@@ -41,7 +41,7 @@ define(
 )
 
 
-@dataclass(frozen=True)
+@record
 class ReLUOp(Pointwise):
     """`x` from 0 on, and `alpha * x` below."""
 
@@ -74,7 +74,7 @@ class _Exponentials:
         return Maximum(self.total, 1)
 
 
-@dataclass(frozen=True)
+@record
 class Normalization(AlongAxes):
     """Scores along `axes` as a distribution."""
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from graphc.errors import GraphError, ShapeError
 from graphc.ir import DType, Node, NodeLike, Type, as_node, label
+from graphc.ir.record import record
 from graphc.ops.axes import joint_shape
 from graphc.ops.elementwise import Pointwise, apply, define
 from graphc.ops.logic import Where
@@ -70,7 +70,7 @@ define(
 )
 
 
-@dataclass(frozen=True)
+@record
 class ClipOp(Pointwise):
     """`x` between `low` and `high`. At a bound, the whole gradient goes to `x`."""
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from graphc.errors import BatchError, ShapeError
 from graphc.ir import Array, Batch, Node, NodeLike, Op, Output, Type, as_batch, as_node, label
 from graphc.ir.dtypes import INT64
 from graphc.ir.fields import Size
+from graphc.ir.record import record
 from graphc.ops.axes import whole
 from graphc.ops.scan import loop_steps
 from graphc.ops.views import BroadcastOp, transpose
@@ -17,7 +17,7 @@ from graphc.ops.views import BroadcastOp, transpose
 __all__ = ["AxisToBatch", "BatchIndex", "BatchSize", "BatchToAxis"]
 
 
-@dataclass(frozen=True)
+@record
 class OfBatch(Op):
     """Before lowering, these have a last input `like`. It is never read: it ties them to a feed."""
 
@@ -63,7 +63,7 @@ class BatchBroadcastOp(OfBatch):
         return self(*inputs) if mapped[0] else super().vectorize(node, inputs, mapped)
 
 
-@dataclass(frozen=True)
+@record
 class BatchToAxisOp(Op):
     """The batch as a first axis."""
 
@@ -83,7 +83,7 @@ class BatchToAxisOp(Op):
         return _swap_first_two(self(*inputs))
 
 
-@dataclass(frozen=True)
+@record
 class AxisToBatchOp(Op):
     """The first axis as a batch."""
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphc.errors import ShapeError
 from graphc.ir import Node, NodeLike, Op, Shape, Type, as_node, joint_batch, label, promote
 from graphc.ir.fields import Positive, Size
+from graphc.ir.record import record
 from graphc.ops.axes import whole
 from graphc.ops.contracting import Labels
 from graphc.ops.elementwise import cast
@@ -25,7 +25,7 @@ __all__ = ["Convolution"]
 _Y, _X, _ROW, _COLUMN, _GROUP, _IN, _OUT, _ROW_RESIDUE, _COLUMN_RESIDUE = range(9)
 
 
-@dataclass(frozen=True)
+@record
 class Convolving(Op):
     """One of image, filters and result, from the other two."""
 
@@ -157,7 +157,7 @@ class _Residues(NamedTuple):
         return cls(residues, -(-size // residues), dilation // common, blocks)
 
 
-@dataclass(frozen=True)
+@record
 class ConvolutionInputGradOp(Convolving):
     """The gradient of an image of height and width `lengths`, from the result's and the filters."""
 

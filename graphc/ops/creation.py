@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -22,6 +21,7 @@ from graphc.ir import (
 )
 from graphc.ir.dtypes import INT64, UINT64
 from graphc.ir.fields import Size
+from graphc.ir.record import record
 from graphc.ops.batch import BatchBroadcastOp
 from graphc.ops.elementwise import cast
 from graphc.ops.reshape import reshape
@@ -30,7 +30,7 @@ from graphc.ops.views import BroadcastOp
 __all__ = ["Full", "OnesLike", "ZerosLike"]
 
 
-@dataclass(frozen=True)
+@record
 class Iota(Op):
     """0, 1, ..., `size - 1`."""
 
@@ -43,7 +43,7 @@ class Iota(Op):
         return xp.arange(self.size, dtype=INT64)[None]
 
 
-@dataclass(frozen=True)
+@record
 class Seed(Op):
     """The run's seed. The runtime puts a Placeholder in its place."""
 

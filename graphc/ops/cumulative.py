@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from graphc.ir import Computation, Constant, Node, NodeLike, Output, Type, as_node
 from graphc.ir.fields import Axis
+from graphc.ir.record import record
 from graphc.ops.axes import AlongAxes
 from graphc.ops.batch import batched_like
 from graphc.ops.elementwise import apply, cast, widened
@@ -20,7 +20,7 @@ from graphc.ops.views import broadcast_to, transpose, untranspose
 __all__ = ["CumSum"]
 
 
-@dataclass(frozen=True)
+@record
 class CumSumOp(AlongAxes):
     """Running sums along an axis. Its adjoint runs the other way."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from graphc.errors import DTypeError
 from graphc.ir import Array, Constant, DType, Node, NodeLike, Op, Type, as_node, joint_batch, label
 from graphc.ir.dtypes import FLOAT16, FLOAT32, FLOAT64
+from graphc.ir.record import record
 from graphc.ops.axes import joint_shape, stacked_shape
 from graphc.ops.reshape import reshape
 
@@ -87,7 +87,7 @@ class Pointwise(Op):
         return self(*aligned)
 
 
-@dataclass(frozen=True)
+@record
 class Elementwise(Pointwise):
     """A scalar function of each element. It broadcasts and promotes as NumPy does."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from numpy.typing import DTypeLike
 
@@ -24,6 +23,7 @@ from graphc.ir import (
 )
 from graphc.ir.dtypes import INT64
 from graphc.ir.fields import Axis, Size
+from graphc.ir.record import record
 from graphc.ops.axes import as_axis, broadcast, replaced, whole
 from graphc.ops.creation import Iota
 from graphc.ops.elementwise import cast
@@ -34,7 +34,7 @@ from graphc.ops.views import broadcast_to
 __all__ = ["CheckedIndex", "Gather", "OneHot", "ScatterAdd", "TakeAlongAxis"]
 
 
-@dataclass(frozen=True)
+@record
 class Lookup(Op):
     """An operation on `x` at indices, which are its second input, along `axis`."""
 
@@ -99,7 +99,7 @@ class ScatterAddOp(Lookup):
         return [TakeOp(self.axis)(grad, node.inputs[1]) if i else grad for i in wanted]
 
 
-@dataclass(frozen=True)
+@record
 class OneHotOp(Op):
     """Rows of the identity matrix."""
 

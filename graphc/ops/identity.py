@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from graphc.errors import ShapeError
 from graphc.ir import Node, NodeLike, Op, Type, as_node, joint_batch
+from graphc.ir.record import record
 from graphc.ops.axes import listed
 from graphc.ops.batch import batched_like
 from graphc.ops.elementwise import Pointwise
@@ -15,7 +15,7 @@ from graphc.ops.views import all_mapped
 __all__ = ["StopGradient", "StraightThrough"]
 
 
-@dataclass(frozen=True)
+@record
 class StopGradientOp(Pointwise):
     """Its input, as a constant to every derivative."""
 
@@ -26,7 +26,7 @@ class StopGradientOp(Pointwise):
         return ()
 
 
-@dataclass(frozen=True)
+@record
 class StraightThroughOp(Op):
     """The value of its first input, with the derivative of its second."""
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from graphc.errors import BoundsError, DTypeError, ShapeError
 from graphc.ir import Constant, Node, Op, Shape, Type, label
+from graphc.ir.record import record
 from graphc.ops.axes import joint_shape
 from graphc.ops.gather import TakeOp, as_indices
 from graphc.ops.lookup import CheckIndex
@@ -21,7 +21,7 @@ Item: TypeAlias = int | tuple[int, int | None, int] | None
 """A position, the start, stop and step of a slice, or None for a new axis."""
 
 
-@dataclass(frozen=True)
+@record
 class IndexOp(Op):
     """Basic indexing, with an item for each axis of the input and for each new one."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from graphc.ir import (
     promote,
 )
 from graphc.ir.dtypes import FLOAT32, FLOAT64
+from graphc.ir.record import record
 from graphc.ops import lapack
 from graphc.ops.axes import AlongAxes, broadcast, stacked_shape
 from graphc.ops.creation import positions
@@ -54,7 +54,7 @@ def _ranked(x: Array, rank: int) -> Array:
     return x.reshape(stacked_shape(x.shape, rank - 1))
 
 
-@dataclass(frozen=True)
+@record
 class Lapack(AlongAxes, HostOp):
     """A function of each matrix of a stack."""
 
@@ -161,7 +161,7 @@ class SolveOp(Lapack):
         return reshape(x, (x.shape[0], *node.shape))
 
 
-@dataclass(frozen=True)
+@record
 class SolveTriangularOp(SolveOp):
     lower: bool
 
@@ -175,7 +175,7 @@ class SolveTriangularOp(SolveOp):
         return TriangleOp(self.lower, 0)(a)
 
 
-@dataclass(frozen=True)
+@record
 class InverseOp(AlongAxes):
     def infer(self, a: Node) -> Type:
         return Type(_square(self, a), _float(a), a.batch)

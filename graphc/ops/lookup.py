@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,13 @@ from graphc.errors import BatchError, BoundsError, DTypeError, ShapeError
 from graphc.ir import Array, Node, Op, Shape, Type, joint_batch, label
 from graphc.ir.dtypes import INT64
 from graphc.ir.fields import Axis, Size
+from graphc.ir.record import record
 from graphc.ops.axes import AlongAxes, broadcast, listed, replaced
 from graphc.ops.batch import batched_like
 from graphc.ops.views import all_mapped, broadcast_to
 
 
-@dataclass(frozen=True)
+@record
 class CheckIndex(AlongAxes):
     """Any integers as int64 in `[0, size)`. Negative ones count from the end if it `wraps`."""
 
@@ -51,7 +52,7 @@ class CheckIndex(AlongAxes):
         return ()
 
 
-@dataclass(frozen=True)
+@record
 class GatherOp(Op):
     """`np.take_along_axis` with checked indices. The other axes broadcast either way."""
 
@@ -74,7 +75,7 @@ class GatherOp(Op):
         return GatherOp(self.axis + 1)(*all_mapped(inputs, mapped, stretch=False))
 
 
-@dataclass(frozen=True)
+@record
 class ScatterOp(Op):
     """Gather's adjoint: zeros with `size` along `axis`, to which values are added at indices."""
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from graphc.errors import ShapeError
 from graphc.ir import Array, Constant, Node, NodeLike, Type, as_node, label
 from graphc.ir.fields import Axis
+from graphc.ir.record import record
 from graphc.ops.axes import AlongAxes, as_axes, whole
 from graphc.ops.creation import positions
 from graphc.ops.logic import Where
@@ -19,7 +19,7 @@ from graphc.ops.views import Coordinate, View, affine, pad, untranspose
 __all__ = ["Diagonal", "Trace", "Tril", "Triu"]
 
 
-@dataclass(frozen=True)
+@record
 class DiagonalOp(AlongAxes, View):
     """Drops two axes, and appends their diagonal, which lies `offset` above the main one."""
 
@@ -59,7 +59,7 @@ class DiagonalOp(AlongAxes, View):
         return [untranspose(matrices, [*self._others(x), self.axis1, self.axis2])]
 
 
-@dataclass(frozen=True)
+@record
 class TriangleOp(AlongAxes):
     """Zeros one side of a diagonal of the last two axes. It is its own adjoint."""
 

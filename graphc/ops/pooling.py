@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from graphc.errors import ShapeError
 from graphc.ir import DType, Node, NodeLike, Op, Type, as_node, joint_batch, label
+from graphc.ir.record import record
 from graphc.ops.axes import listed
 from graphc.ops.creation import Full, Iota
 from graphc.ops.elementwise import cast, float_dtype
@@ -23,7 +24,7 @@ __all__ = ["AveragePooling2d", "MaxPooling2d"]
 _WITHIN = (3, 4)
 
 
-@dataclass(frozen=True)
+@record
 class MaxPooling2dOp(Op):
     """Padding reads the dtype's lowest value, and every window holds a cell of the image."""
 
@@ -48,7 +49,7 @@ class MaxPooling2dOp(Op):
         return [MaxPooling2dGradOp(self.windows)(grad, *node.inputs, node)]
 
 
-@dataclass(frozen=True)
+@record
 class MaxPooling2dGradOp(Op):
     """Gives each window's gradient to its first maximum, or its first NaN."""
 
@@ -72,7 +73,7 @@ class MaxPooling2dGradOp(Op):
         return self.windows.add_up(chosen, x.shape)
 
 
-@dataclass(frozen=True)
+@record
 class AveragePooling2dOp(Op):
     """Padding counts as zero."""
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from graphc.errors import BatchError, DTypeError, ShapeError
 from graphc.ir import Array, Node, NodeLike, Op, Type, as_node, joint_batch, label, promote
+from graphc.ir.record import record
 from graphc.ops.axes import broadcast, listed
 from graphc.ops.batch import batched_like
 from graphc.ops.contracting import Labels, einsum
@@ -21,7 +21,7 @@ from graphc.ops.views import broadcast_to
 __all__ = ["Matmul", "Outer"]
 
 
-@dataclass(frozen=True)
+@record
 class Contract(Op):
     """An einsum over integer labels. A label has one size, and an operand has it at most once."""
 
@@ -92,7 +92,7 @@ def contract(
     return Contract(tuple(operands), output)(*(cast(x, dtype) for x in inputs), name=name)
 
 
-@dataclass(frozen=True)
+@record
 class MatmulOp(Op):
     """NumPy's `a @ b`."""
 
@@ -145,7 +145,7 @@ class MatmulOp(Op):
         return grad @ a if b.ndim == 1 else SwapAxes(a, -1, -2) @ grad
 
 
-@dataclass(frozen=True)
+@record
 class OuterOp(Op):
     """The outer product of two vectors."""
 

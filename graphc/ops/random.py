@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,6 +28,7 @@ from graphc.ir import (
     label,
 )
 from graphc.ir.dtypes import FLOAT32, FLOAT64, INT64, UINT64
+from graphc.ir.record import record
 from graphc.ops.axes import broadcast
 from graphc.ops.batch import BatchIndexOp
 from graphc.ops.creation import Iota, Seed
@@ -65,7 +65,7 @@ def _open_unit(bits: Node, dtype: DType) -> Node:
     return (_leading(bits, count, dtype) + 0.5) * 2.0**-count
 
 
-@dataclass(frozen=True)
+@record
 class RandomOp(Op):
     """An op that draws. Its last inputs are the steps of the loops that it was built in."""
 
@@ -84,7 +84,7 @@ class RandomOp(Op):
         return _output(state, reshape(Iota(math.prod(shape))(), shape)) if shape else state
 
 
-@dataclass(frozen=True)
+@record
 class Distribution(RandomOp):
     """Floats that depend on no input. Every dtype rounds the same draw."""
 
@@ -116,7 +116,7 @@ class RandomNormalOp(Distribution):
         return cast(radius * apply("sin", angle), self.dtype)
 
 
-@dataclass(frozen=True)
+@record
 class RandomCategoricalOp(RandomOp):
     """The class whose logit is largest once Gumbel noise is added."""
 

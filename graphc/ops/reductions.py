@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from graphc.errors import BatchError, ShapeError
 from graphc.ir import Array, DType, Node, NodeLike, Shape, Type, as_node, label
 from graphc.ir.dtypes import BOOL, FLOAT64, INT64, UINT64
 from graphc.ir.fields import SortedAxes
+from graphc.ir.record import record
 from graphc.ops import cofactors
 from graphc.ops.axes import AlongAxes, Axes, shifted, sorted_axes
 from graphc.ops.batch import BatchSize, batch_of, batched_like
@@ -36,7 +37,7 @@ __all__ = [
 ]
 
 
-@dataclass(frozen=True)
+@record
 class Reduce(AlongAxes):
     """The primitive: the sum, prod, max or min over sorted axes, in the input's dtype."""
 
@@ -76,7 +77,7 @@ class Reduce(AlongAxes):
         return self.composite().vjp(grad, node, wanted)
 
 
-@dataclass(frozen=True)
+@record
 class Reduction(AlongAxes):
     """A reduction as users write it: with NumPy's result dtype, and with `keepdims`."""
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from graphc.errors import ShapeError
 from graphc.ir import Array, Node, Op, Shape, Type, label
+from graphc.ir.record import record
 from graphc.ops.axes import as_axis
 
 
-@dataclass(frozen=True)
+@record
 class ReshapeOp(Op):
     """The same elements, in row-major order, in another shape."""
 

@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import TypeVar
 
 from graphc.errors import GraphError
 from graphc.ir import Computation, Leaf, Node, Op, Placeholder, Type, label
 from graphc.ir.fields import Size
+from graphc.ir.record import record
 
 T = TypeVar("T")
 
 _steps: ContextVar[tuple[Node, ...]] = ContextVar("loop_steps", default=())
 
 
-@dataclass(frozen=True)
+@record
 class ScanOp(Op):
     """Runs `body` `length` times, from the last step to the first if `reverse`.
 

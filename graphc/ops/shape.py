@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from graphc.ir import (
     promote,
 )
 from graphc.ir.fields import Axis
+from graphc.ir.record import record
 from graphc.ops.axes import Axes, as_axes, as_axis, listed, replaced, whole, wholes, with_rank
 from graphc.ops.creation import Full
 from graphc.ops.elementwise import cast, holds, number
@@ -58,7 +58,7 @@ __all__ = [
 ]
 
 
-@dataclass(frozen=True)
+@record
 class ConcatenateOp(Op):
     """Joins inputs of one dtype along an axis."""
 

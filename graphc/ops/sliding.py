@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from graphc.errors import ShapeError
 from graphc.ir import Array, Node, Op, Shape, Type, label
 from graphc.ir.fields import DistinctAxes, Positive
+from graphc.ir.record import record
 from graphc.ops.axes import AlongAxes, shifted
 from graphc.ops.matrices import DiagonalOp
 from graphc.ops.reductions import ReduceSumOp
@@ -26,7 +27,7 @@ from graphc.ops.views import (
 )
 
 
-@dataclass(frozen=True)
+@record
 class WindowOp(AlongAxes, View):
     """Each of `axes` becomes the windows' positions; the axes within a window are appended."""
 
@@ -69,7 +70,7 @@ class WindowOp(AlongAxes, View):
         return [OverlapAddOp(self, lengths)(grad)]
 
 
-@dataclass(frozen=True)
+@record
 class OverlapAddOp(Op):
     """Adds each window back where it came from. The windowed axes had `lengths`."""
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from graphc.ir import Array, Node, NodeLike, Type, as_node
 from graphc.ir.dtypes import INT64
 from graphc.ir.fields import Axis
+from graphc.ir.record import record
 from graphc.ops.axes import AlongAxes
 from graphc.ops.host import HostOp
 from graphc.ops.lookup import ScatterOp
@@ -17,7 +17,7 @@ from graphc.ops.reshape import along
 __all__ = ["ArgSort", "Sort"]
 
 
-@dataclass(frozen=True)
+@record
 class Sorting(AlongAxes, HostOp):
     axis: Axis
 

@@ -6,13 +6,13 @@ import math
 import numbers
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from graphc.errors import DTypeError
 from graphc.ir import DType, Node, NodeLike, as_node, label
 from graphc.ir.dtypes import INT64
 from graphc.ir.fields import Finite
+from graphc.ir.record import record
 from graphc.ops.arithmetic import Maximum, Sign
 from graphc.ops.axes import Axes
 from graphc.ops.creation import Iota
@@ -33,7 +33,7 @@ from graphc.source import caller
 __all__ = ["ArgMax", "ArgMin", "BatchVariance", "Norm", "Std", "Variance"]
 
 
-@dataclass(frozen=True)
+@record
 class VarianceOp(Statistic):
     """Takes the mean first: the mean of the squares would cancel against the squared mean."""
 
@@ -70,7 +70,7 @@ class StdOp(VarianceOp):
         return [self.against(scale, x) * self.deviations(x)]
 
 
-@dataclass(frozen=True)
+@record
 class NormOp(Statistic):
     """The p-norm, for a finite `p` other than 0."""
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from graphc.errors import ShapeError
 from graphc.ir import Array, Node, Op, Shape, Type, label
 from graphc.ir.fields import DistinctAxes, Size
+from graphc.ir.record import record
 from graphc.ops.axes import broadcast, replaced, shifted, stacked_shape
 from graphc.ops.reshape import reshape
 
@@ -29,7 +29,7 @@ def affine(rank: int, coefficients: Mapping[int, int], offset: int = 0) -> Coord
     return offset, tuple(coefficients.get(axis, 0) for axis in range(rank))
 
 
-@dataclass(frozen=True)
+@record
 class TransposeOp(View):
     """Reorders the example's axes. Its adjoint is the inverse order."""
 
@@ -53,7 +53,7 @@ class TransposeOp(View):
         return transpose(inputs[0], (0, *shifted(self.axes)))
 
 
-@dataclass(frozen=True)
+@record
 class BroadcastOp(View):
     """Repeats the input along new leading axes, and along those of size 1."""
 
@@ -88,7 +88,7 @@ class BroadcastOp(View):
         )
 
 
-@dataclass(frozen=True)
+@record
 class SliceOp(View):
     """Along each axis, `shape` elements from `starts` on, `steps` apart."""
 
@@ -138,7 +138,7 @@ class SliceOp(View):
         return SliceOp.of([range(inputs[0].shape[0]), *self.ranges])(*inputs)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class PadOp(View):
     """Adds cells before and after each axis. Coordinates outside the input read `value`."""
 

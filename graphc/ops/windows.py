@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self, TypeAlias
 
 from graphc.errors import ShapeError
 from graphc.ir import Node, Op, Shape, Type, label
 from graphc.ir.fields import Positive, Size
+from graphc.ir.record import record
 from graphc.ops.axes import wholes
 from graphc.ops.sliding import OverlapAddOp, WindowOp
 from graphc.ops.views import pad, select
@@ -24,7 +25,7 @@ Border: TypeAlias = tuple[tuple[Size, Size], tuple[Size, Size]]
 IMAGE_AXES = (0, 1)
 
 
-@dataclass(frozen=True)
+@record
 class Windows(Op):
     """The windows of a padded image: `(height, width, ...)` to `(y, x, ..., row, column)`."""
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from graphc.ir import Leaf, Node, Op, Output, Type, building, rebuild, with_inputs
+from graphc.ir.record import record
 from graphc.ops.primitives import BatchSizeOp, Contract, Reduce, ScanOp, ScatterOp
 
 # An unbatched reduction of at least so many elements, to few, is divided among threads.
@@ -16,7 +16,7 @@ _FEW_RESULTS = 64
 _LONGEST_RESULT = 1 << 24
 
 
-@dataclass(frozen=True)
+@record
 class Copy(Op):
     """Its input, in a place of its own."""
 
@@ -24,7 +24,7 @@ class Copy(Op):
         return x.type
 
 
-@dataclass(frozen=True)
+@record
 class Total(Op):
     """The reduction of the partial results that each thread leaves of its input."""
 

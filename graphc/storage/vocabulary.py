@@ -6,7 +6,6 @@ a row in `_SPELLINGS`, which goes on reading and writing the old word.
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
@@ -87,7 +86,7 @@ def _word(key: type[Op] | str) -> Word:
         annotations = TABLE[key].parameters
     else:
         hints = get_type_hints(key, include_extras=True)
-        annotations = {name: hints[name] for name in inspect.signature(key).parameters}
+        annotations = {name: hints[name] for name in getattr(key, "__match_args__", ())}
     return Word(key, {name: _kind(annotation) for name, annotation in annotations.items()})
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from graphc.backends.native import llvm
 from graphc.errors import BackendError
+from graphc.ir.record import record
 
 __all__ = ["Target", "host", "named"]
 
@@ -22,7 +22,7 @@ _PRESETS = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Target:
     """A processor in LLVM's words, with the sizes in bytes of one core's data caches."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from graphc.errors import GraphError, ShapeError
@@ -23,6 +23,7 @@ from graphc.ir import (
     topological,
     with_inputs,
 )
+from graphc.ir.record import record
 from graphc.ops import StopGradient
 from graphc.ops.custom import CustomCall
 from graphc.ops.reductions import Reduction
@@ -33,7 +34,7 @@ from graphc.transforms.derivatives.cotangents import Mask, broadcasts_to, gradie
 from graphc.transforms.derivatives.independence import crosses_examples
 
 
-@dataclass(frozen=True)
+@record
 class CustomGradientOp(Op):
     """The value of its first input, with a gradient for some arguments given by `backward`.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 from graphc.errors import GraphError
@@ -20,6 +19,7 @@ from graphc.ir import (
     with_references,
 )
 from graphc.ir.node import serials
+from graphc.ir.record import record
 from graphc.source import caller
 from graphc.transforms.derivatives.arguments import (
     as_direction,
@@ -111,7 +111,7 @@ class Grad:
         return results[0] if isinstance(x, Node) else GradList(results)
 
 
-@dataclass(frozen=True)
+@record
 class GradOp(Op):
     """Marks the root of a derivative's subgraph, whose value it has."""
 
