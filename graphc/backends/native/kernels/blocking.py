@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 
 from graphc.backends.native.records import SCRATCH_BYTES
 from graphc.backends.native.target import Target
@@ -85,6 +86,11 @@ class Blocking:
         is_large = target.l2_bytes // 2 <= rows * columns * self.dtype.itemsize < math.inf
         self.prefetches_sums = self.home is not None and is_large
 
+    def is_matrix(self, strides: Sequence[int]) -> bool:
+        """Whether the rows of an operand are evenly spaced."""
+        axes, pairs = self.kernel.axes, itertools.pairwise(self.rows)
+        return all(strides[outer] == strides[inner] * axes[inner].size for outer, inner in pairs)
+
     def _bytes(self, elements: int) -> int:
         return abs(elements) * self.dtype.itemsize
 
@@ -130,13 +136,11 @@ class Blocking:
         store, *others = self.kernel.stores
         if others or store.value != self.kernel.reductions[0]:
             return None
-        axes, strides = self.kernel.axes, self.kernel.accesses[store.operand].strides
-        pairs = itertools.pairwise(self.rows)
-        is_matrix = all(strides[a] == strides[b] * axes[b].size for a, b in pairs)
-        # AVX2's masked stores are slow.
-        fits = target.has_masks or self._count((self.lane,)) % self.lanes == 0
+        strides, columns = self.kernel.accesses[store.operand].strides, self._count((self.lane,))
+        # A ragged end takes masked stores, which are slow on AVX2, and wasted on a narrow result.
+        fits = columns % self.lanes == 0 or (target.has_masks and not self.is_one_panel)
         is_plain = store.mode in ("set", "accumulate") and strides[self.lane] == 1
-        return store if is_plain and is_matrix and fits else None
+        return store if is_plain and self.is_matrix(strides) and fits else None
 
 
 def _most_vectors(registers: int) -> int:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
+
 from graphc.backends.native.builder import INT64, Pointer, Value
 from graphc.backends.native.kernels.blocking import LEFT_COPY, RIGHT_COPY, Blocking
 from graphc.backends.native.kernels.loops import (
@@ -45,13 +47,23 @@ class Panel(NamedTuple):
     """One for each vector; None where all of its lanes are in use."""
 
 
-class Source(NamedTuple):
-    """Where the tiles find a factor, with its stride along each axis of the depth."""
+class Rows(NamedTuple):
+    """Where the tiles find a group of the left factor's rows."""
+
+    start: Pointer
+    strides: dict[int, Value]
+    """Along each axis of the depth."""
+    offsets: Pointer
+    """A table of each row's bytes from the start."""
+
+
+class Columns(NamedTuple):
+    """Where the tiles find a band of the right factor."""
 
     start: Pointer
     strides: dict[int, Value]
     across: Value
-    """The stride of the left factor's rows, or of the right's columns from panel to panel."""
+    """A panel starts this many elements on for each column before it."""
 
 
 def panels(loops: Loops, plan: Blocking, columns: Span) -> Iterator[Panel]:
@@ -78,7 +90,7 @@ def _masks(columns: Value, vectors: int, lanes: int) -> list[Value | None]:
     return [None if (x.constant or 0) >= lanes else first_lanes(x, lanes) for x in counts]
 
 
-def right_factor(loops: Loops, plan: Blocking, band: Band, packs: Value) -> Source:
+def right_factor(loops: Loops, plan: Blocking, band: Band, packs: Value) -> Columns:
     """Copies the band, one panel after another, if it `packs`."""
     fn, dtype = loops.fn, plan.dtype
     start = loops.pointer(loops.kernel.factors()[1])
@@ -86,7 +98,7 @@ def right_factor(loops: Loops, plan: Blocking, band: Band, packs: Value) -> Sour
     start = start.offset(loops.offset(plan.right, corner), dtype)
     own = {axis: fn.const(plan.right[axis]) for axis in plan.inside}
     if not plan.may_pack:
-        return Source(start, own, fn.const(1))
+        return Columns(start, own, fn.const(1))
     dense, depth = _dense(loops, plan, plan.width)
     depth += 1  # Or the panels might all start in the same lines of the cache.
     assert RIGHT_COPY + depth * plan.band * dtype.itemsize <= LEFT_COPY
@@ -94,22 +106,24 @@ def right_factor(loops: Loops, plan: Blocking, band: Band, packs: Value) -> Sour
     with fn.if_(packs):
         _pack_right(loops, plan, band, start, copy, dense, depth)
     strides = {axis: fn.select(packs, dense[axis], own[axis]) for axis in own}
-    return Source(fn.select(packs, copy, start), strides, fn.select(packs, depth, 1))
+    return Columns(fn.select(packs, copy, start), strides, fn.select(packs, depth, 1))
 
 
 @contextmanager
 def left_factor(
     loops: Loops, plan: Blocking, band: Band, rows: Span
-) -> Iterator[tuple[Source, Span]]:
+) -> Iterator[tuple[Rows, Span]]:
     """The loop over the groups of `rows`. It copies a few at a time, if the plan says so."""
     fn, dtype, (top, bottom) = loops.fn, plan.dtype, rows
     start = loops.pointer(loops.kernel.factors()[0])
     start = start.offset(loops.offset(plan.left, band.counters), dtype)
     if not plan.packs_left:
         own = {axis: fn.const(plan.left[axis]) for axis in plan.inside}
-        source = Source(start, own, fn.const(plan.left[plan.rows[-1]]))
         with fn.loop(top, bottom, plan.group) as first:
-            yield source, (first, fn.minimum(first + plan.group, bottom))
+            yield (
+                _in_place(loops, plan, start, own, first),
+                (first, fn.minimum(first + plan.group, bottom)),
+            )
         return
     width = -(-plan.group // plan.lanes) * plan.lanes
     dense, depth = _dense(loops, plan, width)
@@ -122,8 +136,30 @@ def left_factor(
         groups = fn.minimum(units(bottom - first, plan.group), _GROUPS_PER_COPY)
         with fn.loop(0, groups) as group:
             row = first + group * plan.group
-            source = Source(copy.offset(group * each - row, dtype), strides, fn.const(1))
+            source = Rows(copy.offset(group * each, dtype), strides, _evenly_spaced(loops, plan, 1))
             yield source, (row, fn.minimum(row + plan.group, bottom))
+
+
+def _in_place(
+    loops: Loops, plan: Blocking, start: Pointer, strides: dict[int, Value], first: Value
+) -> Rows:
+    """The group of rows from `first` on, where they lie."""
+    fn, size = loops.fn, plan.dtype.itemsize
+    if plan.is_matrix(plan.left):
+        stride = plan.left[plan.rows[-1]]
+        return Rows(
+            start.offset(first * stride, plan.dtype), strides, _evenly_spaced(loops, plan, stride)
+        )
+    table = fn.alloca(8 * plan.group)
+    with fn.loop(0, plan.group) as row:
+        offset = loops.offset(plan.left, (Counter(plan.rows, first + row),))
+        table.offset(row, INT64).store(offset * size)
+    return Rows(start, strides, table)
+
+
+def _evenly_spaced(loops: Loops, plan: Blocking, stride: int) -> Pointer:
+    offsets = np.arange(plan.group, dtype=np.int64) * (stride * plan.dtype.itemsize)
+    return loops.fn.address(loops.fn.module.constant(offsets))
 
 
 def _pack_left(

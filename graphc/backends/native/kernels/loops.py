@@ -64,10 +64,10 @@ class Loops:
     """One kernel's function while it is written."""
 
     def __init__(self, fn: Function, kernel: Kernel, is_frugal: bool) -> None:
-        self.fn, self.kernel = fn, kernel
+        self.fn, self.kernel, self.is_frugal = fn, kernel, is_frugal
         self.outlines = is_frugal and sum(map(cost.is_long, kernel.terms)) > _MOST_INLINED
         self._table: Pointer = fn.params[0]
-        self.examples, first, self.part, self.parts, self.scratch = fn.params[1:]
+        self.examples, first, self.part, self.parts, self.scratch = fn.params[1 : len(PARAMS)]
         self.is_first = first != 0
         self.lanes = cost.lane_count(kernel.terms, fn.target.vector_bytes)
         # Without loops, or registers to keep it in, an address is best loaded where it is used.

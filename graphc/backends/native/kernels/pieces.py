@@ -6,13 +6,13 @@ the least of both factors. The slabs' panels are laid end to end, and each part 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from graphc.backends.native.builder import FLOAT64, INT64, Value
+from graphc.backends.native.builder import FLOAT64, INT64, POINTER, Function, Symbol, Type, Value
 from graphc.backends.native.kernels.blocking import Blocking
-from graphc.backends.native.kernels.loops import Loops, Span, divided, units
+from graphc.backends.native.kernels.loops import PARAMS, Loops, Span, units
 
 
 class Piece(NamedTuple):
@@ -23,31 +23,53 @@ class Piece(NamedTuple):
     columns: Span
 
 
-@contextmanager
-def pieces(loops: Loops, plan: Blocking) -> Iterator[Piece]:
-    """The loops over this part's pieces."""
+def for_each_piece(loops: Loops, plan: Blocking, emit: Callable[[Loops, Piece], None]) -> None:
+    """Runs the code that `emit` writes on each piece of this part."""
     fn = loops.fn
     products, rows, columns = (loops.extent(*x) for x in (plan.groups, plan.rows, [plan.lane]))
     if not loops.kernel.is_divisible:
         with fn.loop(0, products) as product, fn.loop(0, columns, plan.band) as left:
             right = fn.minimum(left + plan.band, columns)
-            yield Piece(product, (fn.const(0), rows), (left, right))
+            emit(loops, Piece(product, (fn.const(0), rows), (left, right)))
         return
-    slabs = _slabs(loops.parts, rows, products * columns)
-    tiles, vectors = (units(rows, plan.height) + slabs - 1) // slabs, units(columns, plan.lanes)
-    first, last = loops.share(products * slabs * tiles * vectors)
-    each = fn.maximum(tiles * vectors, 1)
-    with fn.loop(first // each, (last + each - 1) // each) as slab:
-        run = (fn.maximum(first - slab * each, 0), fn.minimum(last - slab * each, each))
-        product = slab // slabs if plan.groups else fn.const(0)
-        above = (slab - product * slabs) * tiles
-        with _bands(plan, run, tiles, vectors) as (own, panels):
-            top, bottom = (fn.minimum((above + x) * plan.height, rows) for x in own)
-            left, right = (fn.minimum(x * plan.width, columns) for x in panels)
-            if plan.is_one_panel:
-                left, right = fn.const(0), columns
-            with fn.if_(top < bottom):
-                yield Piece(product, (top, bottom), (left, right))
+    kinds: list[Type] = [*PARAMS, *[INT64] * 5]
+    with fn.module.function(f"piece.{len(fn.module.symbols)}", kinds, internal=True) as inner:
+        own = Loops(inner, loops.kernel, loops.is_frugal)
+        product, top, bottom, left, right = inner.params[len(PARAMS) :]
+        if plan.is_one_panel:
+            left, right = inner.const(0), own.extent(plan.lane)
+        emit(own, Piece(product, (top, bottom), (left, right)))
+    shape = (products, rows, columns, plan.height, plan.vectors, plan.band // plan.width)
+    fn.call(_divider(fn, plan.lanes), *fn.params, fn.address(inner.symbol), *shape)
+
+
+def _divider(caller: Function, lanes: int) -> Symbol:
+    """`divide(*arguments, piece, products, rows, columns, height, vectors, panels)`.
+
+    It calls `piece(*arguments, product, top, bottom, left, right)`, where the `arguments` are a
+    kernel's. A tile has `height` rows of `vectors`, and a band at most so many `panels`.
+    """
+    module, name = caller.module, f"divide.{lanes}"
+    if name in module.symbols:
+        return module.symbols[name]
+    kinds: list[Type] = [*PARAMS, POINTER, *[INT64] * 6]
+    with module.function(name, kinds, internal=True) as fn:
+        *arguments, piece, products, rows, columns, height, vectors, panels = fn.params
+        part, parts = arguments[3:5]
+        slabs = _slabs(parts, rows, products * columns)
+        tiles, across = _covering(rows, height * slabs), units(columns, lanes)
+        first, last = (products * slabs * tiles * across * n // parts for n in (part, part + 1))
+        each = fn.maximum(tiles * across, 1)
+        with fn.loop(first // each, _covering(last, each)) as slab:
+            run = (fn.maximum(first - slab * each, 0), fn.minimum(last - slab * each, each))
+            product = slab // slabs
+            above = (slab - product * slabs) * tiles
+            with _bands(run, tiles, across, vectors, panels) as (down, along):
+                top, bottom = (fn.minimum((above + x) * height, rows) for x in down)
+                left, right = (fn.minimum(x * vectors * lanes, columns) for x in along)
+                with fn.if_(top < bottom):
+                    fn.call(piece, *arguments, product, top, bottom, left, right)
+    return fn.symbol
 
 
 def _slabs(parts: Value, rows: Value, columns: Value) -> Value:
@@ -57,26 +79,25 @@ def _slabs(parts: Value, rows: Value, columns: Value) -> Value:
 
 
 @contextmanager
-def _bands(plan: Blocking, run: Span, tiles: Value, vectors: Value) -> Iterator[tuple[Span, Span]]:
-    """The tiles and the panels of each band in a run. A tile counts as many as it has vectors.
+def _bands(
+    run: Span, tiles: Value, across: Value, vectors: Value, panels: Value
+) -> Iterator[tuple[Span, Span]]:
+    """The tiles and the panels of each band in a run, where a tile counts as its vectors do.
 
     A panel that is shared with another part is a band by itself.
     """
-    fn, (first, last) = tiles.fn, run
-    if plan.is_one_panel:
-        yield (
-            (divided(first, plan.vectors), divided(last, plan.vectors)),
-            (fn.const(0), fn.const(1)),
-        )
-        return
-    each = tiles * plan.vectors
-    end = fn.select(last == tiles * vectors, units(vectors, plan.vectors), last // each)
+    fn, (first, last), each = tiles.fn, run, tiles * vectors
+    end = fn.select(last == tiles * across, _covering(across, vectors), last // each)
     cursor = fn.var(first // each)
     with fn.while_(lambda: cursor.get() * each < last):
         panel = cursor.get()
-        weight = fn.minimum(vectors - panel * plan.vectors, plan.vectors)
+        weight = fn.minimum(across - panel * vectors, vectors)
         start = fn.maximum(first - panel * each, 0) // weight
         stop = fn.minimum((last - panel * each) // weight, tiles)
         whole = fn.select(start > 0, 1, fn.maximum(end - panel, 1))
-        cursor.set(panel + whole // units(whole, plan.band // plan.width))
+        cursor.set(panel + whole // _covering(whole, panels))
         yield (start, stop), (panel, cursor.get())
+
+
+def _covering(extent: Value, unit: Value) -> Value:
+    return (extent + unit - 1) // unit

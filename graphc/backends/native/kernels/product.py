@@ -16,9 +16,9 @@ from graphc.backends.native.builder import BOOL, INT64, Pointer, Value
 from graphc.backends.native.kernels import factors
 from graphc.backends.native.kernels.blocking import ROWS_WORTH_PACKING, SUMS, Blocking
 from graphc.backends.native.kernels.body import Body
-from graphc.backends.native.kernels.factors import Band, Panel, Source
+from graphc.backends.native.kernels.factors import Band, Columns, Panel, Rows
 from graphc.backends.native.kernels.loops import UNROLLED, Counter, Loops, Span, units
-from graphc.backends.native.kernels.pieces import pieces
+from graphc.backends.native.kernels.pieces import Piece, for_each_piece
 from graphc.backends.native.kernels.tiles import Tiles, tiles_function
 
 _MANY_ROWS = 64
@@ -33,13 +33,13 @@ class _Sums(NamedTuple):
 
 def emit_product(loops: Loops) -> None:
     """Writes the body of a kernel's function."""
-    _Product(loops).emit()
+    plan = Blocking(loops.kernel, loops.fn.target)
+    for_each_piece(loops, plan, lambda own, piece: _Product(own, plan).emit(piece))
 
 
 class _Product:
-    def __init__(self, loops: Loops) -> None:
-        self.loops, self.fn, self.kernel = loops, loops.fn, loops.kernel
-        self.plan = plan = Blocking(self.kernel, self.fn.target)
+    def __init__(self, loops: Loops, plan: Blocking) -> None:
+        self.loops, self.fn, self.kernel, self.plan = loops, loops.fn, loops.kernel, plan
         loops.lanes = plan.lanes
         self.blocks = self.fn.const(1)
         if plan.block is not None:
@@ -51,13 +51,9 @@ class _Product:
             self.is_home = loops.is_first | (self.blocks <= 1)
             self.has_total = (self.is_home & ~loops.is_first).astype(INT64)
 
-    def emit(self) -> None:
-        with pieces(self.loops, self.plan) as piece:
-            counters = (Counter(self.plan.groups, piece.product),)
-            self._band(Band(counters, {}, piece.columns), *piece.rows)
-
-    def _band(self, whole: Band, start: Value, stop: Value) -> None:
-        fn, loops, plan = self.fn, self.loops, self.plan
+    def emit(self, piece: Piece) -> None:
+        fn, loops, plan, (start, stop) = self.fn, self.loops, self.plan, piece.rows
+        whole = Band((Counter(plan.groups, piece.product),), {}, piece.columns)
         packs = fn.const(True, BOOL) if plan.must_pack else stop - start >= ROWS_WORTH_PACKING
         is_away = ~self.is_home
         keeps = (self.blocks > 1) & is_away
@@ -116,22 +112,19 @@ class _Product:
     def _form(self, panel: Panel) -> Tiles:
         loops, plan = self.loops, self.plan
         rows = loops.extent(*plan.rows).constant
-        axes = tuple((self.kernel.axes[n].size, plan.left[n]) for n in plan.rows)
         masked = sum(mask is not None for mask in panel.masks)
         return Tiles(
             plan.dtype,
             plan.height,
             vectors=len(panel.masks),
             masked=masked,
-            depth=len(plan.inside),
-            rows=axes if len(axes) > 1 else None,
-            rest=None if rows is None or rows >= _MANY_ROWS else int(rows) % plan.height,
             masks_sums=masked > 0 and plan.home is not None,
-            prefetches_sums=plan.prefetches_sums,
+            depth=len(plan.inside),
+            rest=None if rows is None or rows >= _MANY_ROWS else int(rows) % plan.height,
         )
 
     def _tiles(
-        self, band: Band, left: Source, right: Source, sums: _Sums, rows: Span, resumes: Value
+        self, band: Band, left: Rows, right: Columns, sums: _Sums, rows: Span, resumes: Value
     ) -> None:
         loops, plan = self.loops, self.plan
         depth: list[Value] = []
@@ -140,8 +133,9 @@ class _Product:
             depth += [length, left.strides[axis], right.strides[axis]]
         for panel in factors.panels(loops, plan, band.columns):
             own = right.start.offset(panel.start * right.across, plan.dtype)
-            places = (left.start, own, sums.start.offset(panel.start, plan.dtype))
-            numbers = (*rows, left.across, sums.pitch, panel.columns, resumes, *depth)
+            places = (left.start, left.offsets, own, sums.start.offset(panel.start, plan.dtype))
+            sizes = (rows[1] - rows[0], sums.pitch, panel.columns)
+            numbers = (*sizes, resumes, int(plan.prefetches_sums), *depth)
             self.fn.call(tiles_function(self.fn.module, self._form(panel)), *places, *numbers)
 
     def _epilogue(self, band: Band, sums: _Sums, rows: Span) -> None:

@@ -1,11 +1,10 @@
 """The inner loop of every product: a tile of sums in registers.
 
-Lengths and strides are arguments, so most of a program's products share a few of these functions.
+Lengths and places are arguments, so most of a program's products share a few of these functions.
 """
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
@@ -20,8 +19,9 @@ from graphc.backends.native.builder import (
     Type,
     Value,
 )
-from graphc.backends.native.kernels.loops import divided, first_lanes, flat_offset
+from graphc.backends.native.kernels.loops import divided, first_lanes
 from graphc.ir import DType
+from graphc.schedule.memory import CACHE_LINE
 
 
 class Tiles(NamedTuple):
@@ -32,26 +32,24 @@ class Tiles(NamedTuple):
     vectors: int
     masked: int
     """How many of the last vectors may be partly used."""
-    depth: int
-    """The number of reduced axes."""
-    rows: tuple[tuple[int, int], ...] | None
-    """The size and the stride of each axis of the rows; None if there is one."""
-    rest: int | None
-    """The rows that whole tiles leave over, if that is known and worth its own code."""
     masks_sums: bool
     """Whether the sums' rows lack the room for whole vectors."""
-    prefetches_sums: bool
+    depth: int
+    """The number of reduced axes."""
+    rest: int | None
+    """The rows that whole tiles leave over, if that is known and worth its own code."""
 
 
 def tiles_function(module: Module, form: Tiles) -> Symbol:
-    """`tiles(left, right, sums, first, last, row_stride, pitch, columns, resumes, *depth)`.
+    """`tiles(left, offsets, right, sums, rows, pitch, columns, resumes, prefetches, *depth)`.
 
-    It takes the rows from `first` to `last`, and adds to their `sums` if it `resumes`. For each
-    reduced axis, `depth` has its length, and its stride in the left and in the right factor.
+    The rows lie `offsets` bytes from `left`, and their `sums` lie `pitch` elements apart. It adds
+    to those if it `resumes`, and asks for them early if it `prefetches`. For each reduced axis,
+    `depth` has its length, and its stride in the left and in the right factor.
     """
     name = "tiles." + ".".join(map(str, form))
     if name not in module.symbols:
-        params: list[Type] = [*[POINTER] * 3, *[INT64] * (6 + 3 * form.depth)]
+        params: list[Type] = [*[POINTER] * 4, *[INT64] * (5 + 3 * form.depth)]
         with module.function(name, params, internal=True) as fn:
             _Emitter(fn, form).emit()
     return module.symbols[name]
@@ -61,8 +59,8 @@ class _Emitter:
     def __init__(self, fn: Function, form: Tiles) -> None:
         self.fn, self.form = fn, form
         self.lanes = fn.target.vector_bytes // form.dtype.itemsize
-        self.left, self.right, self.sums, self.first, self.last, *numbers = fn.params
-        self.row_stride, self.pitch, columns, self.resumes, *depth = numbers
+        self.left, self.offsets, self.right, self.sums, *numbers = fn.params
+        self.rows, self.pitch, columns, self.resumes, self.prefetches, *depth = numbers
         self.depth = list(zip(depth[::3], depth[1::3], depth[2::3]))
         whole = form.vectors - form.masked
         self.masks = [
@@ -72,19 +70,18 @@ class _Emitter:
 
     def emit(self) -> None:
         for row, height in self._tiles():
-            sums = self.sums.offset((row - self.first) * self.pitch, self.form.dtype)
-            if self.form.prefetches_sums:
-                for cell, _ in self._cells(sums, height):
-                    cell.prefetch(locality=2)
+            sums = self.sums.offset(row * self.pitch, self.form.dtype)
+            if height == self.form.height:
+                self._prefetch(sums)
             self._keep(self._tile(row, height), sums)
 
     def _tiles(self) -> Iterator[tuple[Value, int]]:
         """The row and the height of whole tiles, and then of lower ones, each in its branch."""
         fn, height = self.fn, self.form.height
-        whole = self.first + divided(self.last - self.first, height) * height
-        with fn.loop(self.first, whole, height) as row:
+        whole = divided(self.rows, height) * height
+        with fn.loop(0, whole, height) as row:
             yield row, height
-        left = self.last - whole
+        left = self.rows - whole
         if self.form.rest is None:
             for bit in reversed(range((height - 1).bit_length())):
                 with fn.if_((left & 1 << bit) != 0):
@@ -93,18 +90,20 @@ class _Emitter:
             with fn.if_(left > 0):
                 yield whole, self.form.rest
 
+    def _prefetch(self, sums: Pointer) -> None:
+        fn, form = self.fn, self.form
+        with fn.loop(0, self.prefetches * form.height) as row:
+            start = sums.offset(row * self.pitch, form.dtype)
+            for line in range(0, form.vectors * fn.target.vector_bytes, CACHE_LINE):
+                start.offset(line).prefetch(locality=2)
+
     def _tile(self, row: Value, height: int) -> list[list[Value]]:
-        fn, form, lanes, dtype = self.fn, self.form, self.lanes, self.form.dtype
-        left: Pointer = self.left
-        if form.rows is None:
-            left = left.offset(row * self.row_stride, dtype)
-            offsets = [self.row_stride * n for n in range(height)]
-        else:
-            offsets = [flat_offset(row + n, form.rows) for n in range(height)]
+        fn, lanes, dtype = self.fn, self.lanes, self.form.dtype
         # With a register for each row's offset, a step takes the fewest instructions.
-        offsets = [fn.opaque(offset * dtype.itemsize) for offset in offsets]
+        table = self.offsets.offset(row, INT64)
+        offsets = [fn.opaque(table.offset(n, INT64).load(INT64)) for n in range(height)]
         totals = [[fn.var(fn.const(0, dtype, lanes)) for _ in self.masks] for _ in offsets]
-        with self._steps(left) as (left, right):
+        with self._steps() as (left, right):
             vectors = [
                 right.offset(vector * lanes, dtype).load(dtype, lanes, mask)
                 for vector, mask in enumerate(self.masks)
@@ -116,10 +115,10 @@ class _Emitter:
         return [[total.get() for total in line] for line in totals]
 
     @contextmanager
-    def _steps(self, left: Pointer) -> Iterator[tuple[Pointer, Pointer]]:
+    def _steps(self) -> Iterator[tuple[Pointer, Pointer]]:
         """The loops over the depth, with each step's place in the left and the right factor."""
         fn, dtype = self.fn, self.form.dtype
-        places: list[Pointer] = [left, self.right]
+        places: list[Pointer] = [self.left, self.right]
         with ExitStack() as stack:
             for level, (length, *strides) in enumerate(self.depth, 1):
                 cursors = [fn.var(place) for place in places]
@@ -129,24 +128,19 @@ class _Emitter:
                     cursor.set(place.offset(stride, dtype))
             yield places[0], places[1]
 
-    def _cells(self, sums: Pointer, height: int) -> Iterator[tuple[Pointer, Value | None]]:
-        """The place and the mask of each vector of a tile's sums, row by row."""
-        form = self.form
-        for row in range(height):
-            start = sums.offset(row * self.pitch, form.dtype)
-            for vector, mask in enumerate(self.masks):
-                yield (
-                    start.offset(vector * self.lanes, form.dtype),
-                    mask if form.masks_sums else None,
-                )
-
     def _keep(self, totals: Sequence[Sequence[Value]], sums: Pointer) -> None:
         """Summing each block from zero keeps the rounding errors of a long product small."""
-        fn, dtype = self.fn, self.form.dtype
-        cells = list(zip(self._cells(sums, len(totals)), itertools.chain(*totals)))
+        fn, form = self.fn, self.form
+        starts = [sums.offset(row * self.pitch, form.dtype) for row in range(len(totals))]
+        masks = self.masks if form.masks_sums else [None] * form.vectors
+        cells = [
+            (start.offset(vector * self.lanes, form.dtype), total, masks[vector])
+            for start, line in zip(starts, totals)
+            for vector, total in enumerate(line)
+        ]
         with fn.if_(self.resumes != 0):
-            for (cell, mask), total in cells:
-                cell.store(cell.load(dtype, self.lanes, mask) + total, mask)
+            for cell, total, mask in cells:
+                cell.store(cell.load(form.dtype, self.lanes, mask) + total, mask)
         with fn.else_():
-            for (cell, mask), total in cells:
+            for cell, total, mask in cells:
                 cell.store(total, mask)
