@@ -169,4 +169,4 @@ def test_threads_divide_the_kernels_of_wide_layers_and_the_batch_of_narrow_ones(
         plan = schedule(lower(Computation((x,), (gradient,))), machine)
         return next(step.least for step in plan.steps if isinstance(step, Sweep))
 
-    assert least(16) < 512 < least(1024)
+    assert least(16) < 1000 < least(1024)

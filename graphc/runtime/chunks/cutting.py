@@ -31,6 +31,7 @@ from graphc.ops.primitives import AxisToBatchOp, BatchIndexOp, BatchSizeOp, Batc
 from graphc.runtime.chunks.counting import defer_count
 from graphc.schedule.phases import Phase, phases
 from graphc.transforms.loops import Loop
+from graphc.transforms.optimize import optimize
 
 
 class Stage(NamedTuple):
@@ -79,8 +80,6 @@ def cut(lowered: Computation, uncounted: Sequence[Batch]) -> Plan:
     """Stages that need least of the whole batch, and the `uncounted` sizes as late as can be."""
     if any(phase.batch is None and _batched_inputs(phase) for phase in phases(lowered.nodes())):
         # This takes the sums over examples out of loops, where a weight's gradient has them.
-        from graphc.transforms.optimize import optimize  # A run from the cache never needs it.
-
         lowered = optimize(lowered)
     computation = lowered.with_roots(rebuild(lowered.roots, _capturing_positions))
     return _at_phases(functools.reduce(defer_count, uncounted, computation))

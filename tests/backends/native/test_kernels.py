@@ -25,8 +25,8 @@ def whole_numbers(shape, dtype, seed=0):
     return np.random.default_rng(seed).integers(-3, 4, shape).astype(dtype)
 
 
-def run_einsum(spec, n, sizes, dtype):
-    """`n` in the spec is the batch; the result has an epilogue."""
+def run_einsum(spec, n, sizes, dtype, epilogue=True):
+    """`n` in the spec is the batch."""
     operands, output = spec.split("->")
     sizes = {**sizes, "n": n}
     arrays = [
@@ -39,8 +39,10 @@ def run_einsum(spec, n, sizes, dtype):
     ]
     y = graph.Einsum(spec.replace("n", ""), *nodes)
     y = graph.BatchSum(y) if y.batched and "n" not in output else y
-    got = graph.run(graph.ReLU(y + 1), dict(zip(nodes, arrays)), backend="native")
-    np.testing.assert_array_equal(got, np.maximum(np.einsum(spec, *arrays, optimize=True) + 1, 0))
+    wanted = np.einsum(spec, *arrays, optimize=True)
+    if epilogue:
+        y, wanted = graph.ReLU(y + 1), np.maximum(wanted + 1, 0)
+    np.testing.assert_array_equal(graph.run(y, dict(zip(nodes, arrays)), backend="native"), wanted)
 
 
 @pytest.mark.parametrize(
@@ -73,6 +75,19 @@ def test_products_and_sums_equal_numpys(processor, spec, n, sizes, dtype):
     run_einsum(spec, n, sizes, dtype)
 
 
+@pytest.mark.parametrize(
+    ("spec", "n", "sizes"),
+    [
+        ("nk,kj->nj", 77, {"k": 1100, "j": 300}),
+        ("nik,njk->nij", 5, {"i": 50, "k": 30, "j": 80}),
+        ("ni,nj->ij", 0, {"i": 259, "j": 96}),
+        ("ni,nj->ij", 40_000, {"i": 259, "j": 96}),
+    ],
+)
+def test_products_without_an_epilogue_equal_numpys(processor, spec, n, sizes):
+    run_einsum(spec, n, sizes, "float32", epilogue=False)
+
+
 def test_products_of_random_sizes_equal_numpys(effort, monkeypatch):
     specs = ["nk,kj->nj", "nk,jk->nj", "nk,nj->kj", "ik,ij->kj", "nik,nij->kj", "nik,nij->nkj"]
     sizes = [2, 7, 16, 33, 50, 128, 131, 256, 300, 517]
@@ -86,7 +101,8 @@ def test_products_of_random_sizes_equal_numpys(effort, monkeypatch):
                 patch.setattr(target.Target, "vector_bytes", 64)
                 patch.setattr(target.Target, "registers", 32)
                 patch.setenv("GRAPHC_CACHE_DIR", "")
-            run_einsum(spec, n % 9 if "ni" in spec else n, {"i": int(i), "k": k, "j": j}, dtype)
+            n, lengths = n % 9 if "ni" in spec else n, {"i": int(i), "k": k, "j": j}
+            run_einsum(spec, n, lengths, dtype, epilogue=numbers.random() < 0.5)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
