@@ -137,8 +137,8 @@ class Blocking:
         if others or store.value != self.kernel.reductions[0]:
             return None
         strides, columns = self.kernel.accesses[store.operand].strides, self._count((self.lane,))
-        # A ragged end takes masked stores, which are slow on AVX2, and wasted on a narrow result.
-        fits = columns % self.lanes == 0 or (target.has_masks and not self.is_one_panel)
+        # A ragged end takes masked stores, which are slow on AVX2, and wasted on one vector.
+        fits = columns % self.lanes == 0 or (target.has_masks and columns > self.lanes)
         is_plain = store.mode in ("set", "accumulate") and strides[self.lane] == 1
         return store if is_plain and self.is_matrix(strides) and fits else None
 
