@@ -17,6 +17,7 @@ _Class = TypeVar("_Class", bound=type)
 @dataclass_transform(frozen_default=True)
 def record(cls: _Class) -> _Class:
     """As `dataclass(frozen=True)`. A class that defines `__eq__` keeps it, and its `__hash__`."""
+    cls.__doc__ = cls.__doc__ or cls.__name__  # Or `dataclass` takes its time to write one.
     fields = dataclasses.fields(dataclasses.dataclass(cls, init=False, repr=False, eq=False))
     names = tuple(field.name for field in fields)
     defaults = {x.name: x.default for x in fields if x.default is not dataclasses.MISSING}
