@@ -73,6 +73,11 @@ def summary(rows: list[Row]) -> dict[str, float]:
             for own, jax in pairs
             if own and jax and own.first_call and jax.first_call
         ],
+        "First call, JAX / graphc with a warm cache": [
+            jax.first_call / own.cached_first_call
+            for own, jax in pairs
+            if own and jax and own.cached_first_call and jax.first_call
+        ],
         "First call of graphc, empty / warm cache": [
             own.first_call / own.cached_first_call
             for own, _ in pairs

@@ -110,13 +110,10 @@ class Loops:
         return cost.arithmetic(self.kernel.terms[term] for term in terms) <= _SHORT_BODY
 
     def is_chain(self, terms: Sequence[int]) -> bool:
-        """Whether the terms are mostly a function or two, whose instructions wait for each other.
-
-        Processors with AVX-512 have shorter forms of them, and overlap a loop's turns themselves.
-        """
+        """Whether the terms are mostly a function or two, whose steps wait for each other."""
         chosen = [self.kernel.terms[term] for term in terms]
         is_small = cost.arithmetic(chosen) <= _LONGEST_CHAIN and not self.outlines
-        return is_small and any(map(cost.is_long, chosen)) and not self.fn.target.has_masks
+        return is_small and any(map(cost.is_long, chosen))
 
     def blocks(
         self,
