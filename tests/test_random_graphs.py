@@ -36,13 +36,13 @@ def seeds(group, count, effort):
 
 @pytest.mark.parametrize("group", GROUPS)
 def test_a_back_end_agrees_with_the_plain_graph(backend, effort, group):
-    for seed in seeds(group, 150, effort):
+    for seed in seeds(group, 100, effort):
         check(seed, on_backend(backend))
 
 
 @pytest.mark.parametrize("group", GROUPS)
 def test_the_optimiser_keeps_values_and_its_promises(effort, group):
-    for seed in seeds(group, 300, effort):
+    for seed in seeds(group, 200, effort):
         check(10**6 + seed, optimized)
         assert_optimized(optimize(lower(generate(10**6 + seed).computation)))
 

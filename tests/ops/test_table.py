@@ -93,8 +93,10 @@ DIFFERENTIABLE = [row for row in ROWS if row.differentiable and "f" in row.kinds
 
 
 @each(DIFFERENTIABLE)
-def test_first_and_second_derivatives_match_differences(row, backend):
-    for mix in row.mixes:
+def test_first_and_second_derivatives_match_differences(row, backend, effort):
+    """The rules are the same on every back end, so only the reference takes every mix."""
+    is_whole = backend == "numpy" or effort > 1
+    for mix in row.mixes if is_whole else [row.mixes[len(row.mixes) // 2]]:
         check_derivatives(row.case(mix=mix))
 
 

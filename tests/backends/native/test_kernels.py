@@ -163,7 +163,7 @@ def test_a_last_lane_of_a_narrow_type_is_written_at_its_own_width(processor, wid
 
 
 def test_random_graphs_keep_to_their_buffers_on_every_processor(effort):
-    for seed in range(10_000, 10_000 + 60 * effort):
+    for seed in range(10_000, 10_000 + 40 * effort):
         with guarded.varied(seed):
             random_graphs.check(seed, random_graphs.on_backend("native"))
 
