@@ -118,7 +118,7 @@ class Blocking:
         return _evenly(needed, max(nbytes // self._bytes(self.width), 1))
 
     def _cut(self, depth: list[int], most: int) -> tuple[int, int | None, int]:
-        """Which depth axis is cut into blocks of at `most` so many steps, their size and steps."""
+        """The depth axis that is cut, a block's length on it, and its steps: `most` or fewer."""
         steps = 1
         for position in reversed(range(len(depth))):
             size, _, is_batched = self.kernel.axes[depth[position]]
