@@ -57,8 +57,9 @@ def _divided(launches: Sequence[tuple[Launch, int]], examples: float, most: int)
     total = 0.0
     for launch, turns in launches:
         cycles = launch.cycles * examples
-        threads = min((cycles + cost.fixed_cycles(launch.kernel)) // cost.FORK, most)
-        if threads > 1 and launch.kernel.is_divisible:
+        shared = cycles + cost.fixed_cycles(launch.kernel) if launch.kernel.is_divisible else 0
+        threads = min(shared // cost.FORK, most)
+        if threads > 1:
             moved = examples * sum(x.step_bytes for x in used_by(launch) if x.is_tiled)
             cycles = cost.FORK + (cycles + moved / cost.FROM_L3 * cost.UNHIDDEN) / threads
         total += turns * cycles

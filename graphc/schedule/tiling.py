@@ -36,10 +36,11 @@ def choose_tile(sweep: Sweep, machine: Machine) -> None:
     drafts = [(step, turns) for step, turns in steps if isinstance(step, Draft)]
     work = sum(turns * _rough_cycles(draft, machine) for draft, turns in drafts)
     fixed = sum(n * (cost.HOST_CALL if isinstance(x, HostCall) else cost.LAUNCH) for x, n in steps)
-    streamed = sum(n * size for x, n in drafts for own, size in _touches(x) if own.batch is None)
+    touches = [(*touch, turns) for draft, turns in drafts for touch in _touches(draft)]
+    streamed = sum(turns * size for buffer, size, turns in touches if buffer.batch is None)
     # Weights from beyond the second cache are copied too, as a rule.
     fixed += streamed / (cost.FROM_L2 if weights < machine.l2_bytes else cost.FROM_L3 / 2)
-    traffic = _traffic(drafts, live)
+    traffic = _traffic(touches, live)
 
     def cycles_per_example(tile: int) -> float:
         moving = sum(size * _per_byte(tile * since, machine) for since, size in traffic.items())
@@ -52,7 +53,7 @@ def choose_tile(sweep: Sweep, machine: Machine) -> None:
         buffer.tile = sweep.tile
 
 
-def _traffic(drafts: Sequence[tuple[Draft, int]], live: int) -> Counter[int]:
+def _traffic(touches: Sequence[tuple[Buffer, int, int]], live: int) -> Counter[int]:
     """The bytes that an example moves, by how many it has moved since it last touched them.
 
     No more than the `live` bytes can come in between, and a loop's stacks wait that long.
@@ -60,13 +61,12 @@ def _traffic(drafts: Sequence[tuple[Draft, int]], live: int) -> Counter[int]:
     traffic: Counter[int] = Counter()
     touched: dict[Buffer, int] = {}
     clock = 0
-    for draft, turns in drafts:
-        for buffer, size in _touches(draft):
-            if buffer.is_tiled:
-                clock += size
-                is_recent = buffer in touched and not buffer.leading
-                traffic[min(clock - touched[buffer], live) if is_recent else live] += turns * size
-                touched[buffer] = clock
+    for buffer, size, turns in touches:
+        if buffer.is_tiled:
+            clock += size
+            is_recent = buffer in touched and not buffer.leading
+            traffic[min(clock - touched[buffer], live) if is_recent else live] += turns * size
+            touched[buffer] = clock
     return traffic
 
 

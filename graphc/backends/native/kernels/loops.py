@@ -92,12 +92,6 @@ class Loops:
             total += flat_offset(value, [(self.kernel.axes[n].size, strides[n]) for n in axes])
         return total
 
-    def share(self, units: Value) -> Span:
-        """The range of `units` that is this part's."""
-        if not self.kernel.is_divisible:
-            return self.fn.const(0), units
-        return units * self.part // self.parts, units * (self.part + 1) // self.parts
-
     @contextmanager
     def nest(self, axes: Sequence[int], ranges: Ranges) -> Iterator[Counters]:
         """Loops over the axes, or over the `ranges` of some."""
@@ -195,6 +189,12 @@ def divided(value: Value, divisor: int) -> Value:
     return (value.view(UINT64) // divisor).view(INT64)
 
 
-def units(extent: Value, unit: int) -> Value:
+def units(extent: Value, unit: Value | int) -> Value:
     """How many of `unit` it takes to cover `extent`."""
-    return divided(extent + (unit - 1), unit)
+    most = extent + (unit - 1)
+    return divided(most, unit) if isinstance(unit, int) else most // unit
+
+
+def share(count: Value, part: Value, parts: Value) -> Span:
+    """The range of `count` things that falls to one of `parts`."""
+    return count * part // parts, count * (part + 1) // parts

@@ -21,6 +21,7 @@ from graphc.backends.native.kernels.loops import (
     Counters,
     Loops,
     Ranges,
+    share,
     units,
 )
 from graphc.backends.native.kernels.transposing import transposer
@@ -107,7 +108,8 @@ class _Map:
         if axes:
             axis = max(axes, key=count)
             extent = self.loops.extent(axis)
-            start, stop = (x * unit(axis) for x in self.loops.share(units(extent, unit(axis))))
+            own = share(units(extent, unit(axis)), self.loops.part, self.loops.parts)
+            start, stop = (x * unit(axis) for x in own)
             self.ranges[axis] = (start, self.fn.minimum(stop, extent))
         return bool(axes)
 

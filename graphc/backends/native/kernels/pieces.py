@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from graphc.backends.native.builder import FLOAT64, INT64, POINTER, Function, Symbol, Type, Value
 from graphc.backends.native.kernels.blocking import Blocking
-from graphc.backends.native.kernels.loops import PARAMS, Loops, Span, units
+from graphc.backends.native.kernels.loops import PARAMS, Loops, Span, share, units
 
 
 class Piece(NamedTuple):
@@ -57,10 +57,10 @@ def _divider(caller: Function, lanes: int) -> Symbol:
         *arguments, piece, products, rows, columns, height, vectors, panels = fn.params
         part, parts = arguments[3:5]
         slabs = _slabs(parts, rows, products * columns)
-        tiles, across = _covering(rows, height * slabs), units(columns, lanes)
-        first, last = (products * slabs * tiles * across * n // parts for n in (part, part + 1))
+        tiles, across = units(rows, height * slabs), units(columns, lanes)
+        first, last = share(products * slabs * tiles * across, part, parts)
         each = fn.maximum(tiles * across, 1)
-        with fn.loop(first // each, _covering(last, each)) as slab:
+        with fn.loop(first // each, units(last, each)) as slab:
             run = (fn.maximum(first - slab * each, 0), fn.minimum(last - slab * each, each))
             product = slab // slabs
             above = (slab - product * slabs) * tiles
@@ -87,7 +87,7 @@ def _bands(
     A panel that is shared with another part is a band by itself.
     """
     fn, (first, last), each = tiles.fn, run, tiles * vectors
-    end = fn.select(last == tiles * across, _covering(across, vectors), last // each)
+    end = fn.select(last == tiles * across, units(across, vectors), last // each)
     cursor = fn.var(first // each)
     with fn.while_(lambda: cursor.get() * each < last):
         panel = cursor.get()
@@ -95,9 +95,5 @@ def _bands(
         start = fn.maximum(first - panel * each, 0) // weight
         stop = fn.minimum((last - panel * each) // weight, tiles)
         whole = fn.select(start > 0, 1, fn.maximum(end - panel, 1))
-        cursor.set(panel + whole // _covering(whole, panels))
+        cursor.set(panel + whole // units(whole, panels))
         yield (start, stop), (panel, cursor.get())
-
-
-def _covering(extent: Value, unit: Value) -> Value:
-    return (extent + unit - 1) // unit

@@ -79,7 +79,7 @@ class _Product:
         fn, stretch = self.fn, self.plan.stretch
         tiles = units(stop - start, self.plan.height)
         count = fn.select(keeps, fn.maximum(units(stop - start, stretch), 1), 1)
-        step = fn.maximum((tiles + count - 1) // count, 1) * self.plan.height
+        step = fn.maximum(units(tiles, count), 1) * self.plan.height
         with fn.loop(start, stop, step) as top:
             yield top, fn.minimum(top + step, stop)
 
