@@ -21,6 +21,7 @@ _CYCLES = {
 }
 _ACROSS_LANES = 3.0  # For each result of a reduction along the lanes.
 _TRANSPOSED = 0.3  # For each element that is turned round in registers.
+_FORKS_PER_REREAD = 5  # For a part of a product to fetch a factor that an earlier part had.
 
 CLOSE_STRIDE = 4
 """Up to this stride, loading the whole stretch and picking lanes is quicker than a gather."""
@@ -30,6 +31,8 @@ LAUNCH = 50.0
 """Calling a kernel."""
 FORK = 5000.0
 """Handing work to other threads, waiting for them, and fetching what they have written."""
+PART_PER_OVERHEAD = 8
+"""A part of a thread's stretch takes at least so many times what cutting it off costs."""
 HOST_CALL = 200_000.0
 FROM_L2, FROM_L3 = 32.0, 12.0
 """The bytes that a core moves in a cycle, from the second cache and from beyond it."""
@@ -92,6 +95,16 @@ def fixed_cycles(kernel: Kernel) -> float:
         if not any(strides[number] for number in batched):
             nbytes += dtype.itemsize * math.prod(x.size for x, n in zip(kernel.axes, strides) if n)
     return nbytes / FROM_L2
+
+
+def least_part(kernel: Kernel) -> float | None:
+    """The fewest cycles that are worth a part of their own, which another thread may take."""
+    if not kernel.is_product:
+        return PART_PER_OVERHEAD * FORK
+    left = kernel.accesses[kernel.factors()[0]].strides
+    if all(left[n] != 1 for n in kernel.axes_of("reduced")):
+        return None  # Each part would copy a factor that lies across the depth.
+    return PART_PER_OVERHEAD * _FORKS_PER_REREAD * FORK
 
 
 def total_cycles(steps: Sequence[Step]) -> dict[Batch | None, float]:

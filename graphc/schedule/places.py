@@ -5,7 +5,7 @@ from __future__ import annotations
 from graphc.ir import Batch, Constant, Node, Variable
 from graphc.ir.dtypes import FLOAT32, FLOAT64, INT64
 from graphc.ops.primitives import BatchSizeOp, Reduce, ScatterOp
-from graphc.schedule.plan import Buffer, Place, Register, register
+from graphc.schedule.plan import MOST_PARTS, Buffer, Place, Register, register
 
 # A thread's running float32 product is kept in float64 up to this size, where that is free.
 _SMALL_PRODUCT = 1024
@@ -34,14 +34,15 @@ class Places:
         self._places[node] = place
 
     def put_partial(self, node: Node, parts: Buffer) -> None:
-        """Gives a reduction room for one result from each thread."""
+        """Gives a reduction room for one result from each part of the work."""
         dtype = node.dtype
         if dtype == FLOAT32 and not isinstance(node.op, ScatterOp):
             is_wide = node.op.kind == "sum" if isinstance(node.op, Reduce) else None
             if is_wide or (is_wide is None and node.size <= _SMALL_PRODUCT):
                 dtype = FLOAT64
-        buffer = Buffer((self.threads, *node.shape), dtype, leading=1)
-        self.put(node, Place(buffer, (register(Register.THREAD),)))
+        count = self.threads * MOST_PARTS if self.threads > 1 else 1
+        buffer = Buffer((count, *node.shape), dtype, leading=1)
+        self.put(node, Place(buffer, (register(Register.PART),)))
         self.parts[node] = parts
 
     def of(self, node: Node) -> Place:

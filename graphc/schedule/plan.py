@@ -12,6 +12,9 @@ from graphc.ir import Batch, DType, Node, Shape
 from graphc.schedule.affine import Affine, Coordinates
 from graphc.schedule.kernel import Kernel
 
+MOST_PARTS = 5
+"""The parts that one thread's stretch of work may be cut into, for other threads to take over."""
+
 
 class Machine(NamedTuple):
     """What the scheduler knows of a target."""
@@ -32,8 +35,9 @@ class Register(IntEnum):
     """
 
     THREAD = 0
-    START = 1
-    LOOPS = 2
+    PART = 1
+    START = 2
+    LOOPS = 3
 
 
 def register(number: int) -> Affine:
@@ -59,7 +63,7 @@ class Buffer:
     node: Node | None = None
     """The leaf behind an input, a variable, a constant or a size."""
     leading: int = 0
-    """How many of the first axes count a loop's steps or the threads."""
+    """How many of the first axes count a loop's steps or the partial results."""
     is_row_major: bool = False
     """Whether some access relies on the example's axes being dense and in order."""
     strides: tuple[int, ...] | None = None
@@ -74,7 +78,7 @@ class Buffer:
 
     @property
     def step_size(self) -> int:
-        """The elements of one example at one step of a loop, or of one thread's partial result."""
+        """The elements of one example at one step of a loop, or of one partial result."""
         return math.prod(self.shape[self.leading :])
 
     @property
@@ -133,7 +137,7 @@ class Launch:
     cycles: float
     """An estimate; for each example, if the kernel has a batched axis."""
     once: bool = False
-    """Whether it runs only before a thread's first tile."""
+    """Whether it runs only before the first tile of a part of the batch."""
     parts: Buffer | None = None
     """Takes the number of partial results, if the kernel shares its reduction."""
 
@@ -165,12 +169,14 @@ class Sweep:
     batch: Batch
     steps: list[Step]
     parts: Buffer
-    """Takes the number of threads that have left partial results."""
+    """Takes the number of partial results."""
     tile: int = 1
     share: int | None = None
     """The fewest examples that are worth a thread of their own, if any are."""
     least: int = 0
     """With fewer examples than this in all, the threads divide each kernel instead."""
+    least_part: int | None = None
+    """The fewest examples that are worth a partial result of their own, if any are."""
     cycles: float = 0.0
     """An estimate for one example."""
 

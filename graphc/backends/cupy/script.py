@@ -55,7 +55,7 @@ Command: TypeAlias = Call | Evaluation | Commit
 
 def commands(steps: Sequence[Step], layout: Layout) -> Iterator[Command]:
     """The commands of a run, in order."""
-    registers = {int(Register.THREAD): 0, int(Register.START): 0}
+    registers = {int(Register.PART): 0, int(Register.START): 0}
 
     def view(place: Place, examples: int) -> View:
         operand, shape, strides = whole_place(place, examples)

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from graphc.backends.native import balancing
 from graphc.backends.native.builder import (
     INT64,
     POINTER,
@@ -25,8 +26,8 @@ from graphc.backends.native.records import (
     EXECUTE,
     MOST_OPERANDS,
     MOST_REGISTERS,
-    PARALLEL,
     SCRATCH_BYTES,
+    SLICES,
     Frame,
     Kind,
     Launch,
@@ -46,17 +47,17 @@ _GRANULE = 16
 
 def define(module: Module) -> None:
     """Adds the driver to a module."""
-    module.declare(PARALLEL, [POINTER, POINTER, INT64])
+    balancing.define(module)
     module.declare("_walk", [POINTER, POINTER, POINTER])
     functions: list[tuple[Callable[..., None], int, int]] = [
         (_poll, 1, 0),
-        (_invoke, 2, 2),
-        (_invoke_part, 1, 1),
+        (_invoke, 2, 3),
+        (_invoke_part, 1, 3),
         (_launch, 2, 0),
         (_host_call, 2, 0),
         (_loop, 2, 0),
         (_tiles, 2, 2),
-        (_tiles_part, 1, 1),
+        (_tiles_part, 1, 3),
         (_sweep, 2, 0),
         (_walk, 3, 0),
     ]
@@ -74,8 +75,8 @@ def _own(fn: Function, name: str, *arguments: Pointer | Value | int) -> None:
     fn.call(fn.module.symbols[name], *arguments)
 
 
-def _in_parallel(fn: Function, task: str, frame: Pointer, parts: Value) -> None:
-    _own(fn, PARALLEL, fn.address(fn.module.symbols[task]), frame, parts)
+def _in_parallel(fn: Function, task: str, frame: Pointer, threads: Value) -> None:
+    _own(fn, "balance", fn.address(fn.module.symbols[task]), frame, threads, Frame.PARTS.get(frame))
 
 
 def _register(frame: Pointer, number: Value | int) -> Pointer:
@@ -94,11 +95,11 @@ def _new_frame(fn: Function) -> Pointer:
     return fn.alloca(8 * (Frame.REGISTERS + MOST_REGISTERS))
 
 
-def _frame_of_part(fn: Function, frame: Pointer, part: Value) -> Pointer:
+def _frame_of_thread(fn: Function, frame: Pointer, thread: Value) -> Pointer:
     copy = _new_frame(fn)
     with fn.loop(0, State.REGISTERS.get(Frame.STATE.follow(frame)) + int(Frame.REGISTERS)) as word:
         copy.offset(word, INT64).store(frame.offset(word, INT64).load(INT64))
-    Frame.SCRATCH.set(copy, Frame.SCRATCH.get(frame) + part * SCRATCH_BYTES)
+    Frame.SCRATCH.set(copy, Frame.SCRATCH.get(frame) + thread * SCRATCH_BYTES)
     return copy
 
 
@@ -110,7 +111,7 @@ def _execute(fn: Function, state: Pointer, steps: Pointer, end: Pointer, cycles:
     Frame.PATIENCE.set(frame, 1 << _POLL_SHIFT)
     for field in (Frame.EXAMPLES, Frame.FIRST):
         field.set(frame, 1)
-    for register in (Register.THREAD, Register.START):
+    for register in (Register.THREAD, Register.PART, Register.START):
         _register(frame, int(register)).store(fn.const(0))
     for word in (State.STOP, State.COMMITTED, State.PYTHON):
         word.set(state, 0)
@@ -195,8 +196,8 @@ def _spend(fn: Function, frame: Pointer, cycles: Value) -> None:
         _own(fn, "_poll", frame)
 
 
-def _invoke(fn: Function, step: Pointer, frame: Pointer, part: Value, parts: Value) -> None:
-    """Works out the addresses of a kernel's operands, and calls it."""
+def _invoke(fn: Function, step: Pointer, frame: Pointer, *share: Value) -> None:
+    """Works out the addresses of a kernel's operands, and calls it on a `share` of its work."""
     operands, bases = fn.alloca(8 * MOST_OPERANDS), State.BASES.follow(Frame.STATE.follow(frame))
     cursor = fn.var(Launch.REST.of(step))
 
@@ -212,15 +213,17 @@ def _invoke(fn: Function, step: Pointer, frame: Pointer, part: Value, parts: Val
         operands.store_pointer(base.offset(offset.get()), number)
     tile = (Frame.EXAMPLES.get(frame), Frame.FIRST.get(frame))
     code = bases.load_pointer(Launch.CODE.get(step))
-    fn.call(code, operands, *tile, part, parts, Frame.SCRATCH.follow(frame))
+    fn.call(code, operands, *tile, *share, Frame.SCRATCH.follow(frame))
 
 
-def _invoke_part(fn: Function, shared: Pointer, part: Value) -> None:
-    frame, step = _frame_of_part(fn, shared, part), Frame.STEP.follow(shared)
+def _invoke_part(fn: Function, shared: Pointer, thread: Value, stretch: Value, part: Value) -> None:
+    frame, step = _frame_of_thread(fn, shared, thread), Frame.STEP.follow(shared)
+    earlier, parts = Frame.EARLIER.get(frame), Frame.PARTS.get(frame)
     with fn.if_(Launch.PARTS.get(step) != 0):
-        _register(frame, int(Register.THREAD)).store(part)
-        Frame.FIRST.set(frame, (Frame.FIRST_PART.get(frame) == 0).astype(INT64))
-    _own(fn, "_invoke", step, frame, Frame.FIRST_PART.get(frame) + part, Frame.PARTS.get(frame))
+        _register(frame, int(Register.PART)).store(stretch * parts + part)
+        Frame.FIRST.set(frame, (earlier == 0).astype(INT64))
+    slices = ((earlier + stretch) * SLICES + balancing.cut(SLICES, part + n, parts) for n in (0, 1))
+    _own(fn, "_invoke", step, frame, *slices, Frame.EXTENT.get(frame))
 
 
 def _launch(fn: Function, step: Pointer, frame: Pointer) -> None:
@@ -233,17 +236,21 @@ def _launch(fn: Function, step: Pointer, frame: Pointer) -> None:
         worth.set(fn.maximum(cycles // grain, 1))
     threads = fn.minimum(worth.get(), Frame.THREADS.get(frame))
     waves = fn.select(grain == 0, 0, cycles >> _WAVE_SHIFT) + 1
+    parts = fn.var(fn.const(1))
+    with fn.if_(threads > 1):
+        parts.set(balancing.part_count(cycles // (threads * waves), Launch.LEAST_PART.get(step)))
     with fn.if_(place != 0):
         Frame.FIRST.set(frame, 1)
-        Frame.STATE.follow(frame).offset(place).store(threads)
+        Frame.STATE.follow(frame).offset(place).store(threads * parts.get())
     with fn.if_(threads * waves == 1, likely=True):
-        _own(fn, "_invoke", step, frame, 0, 1)
+        _own(fn, "_invoke", step, frame, 0, SLICES, 1)
         _spend(fn, frame, cycles)
         fn.ret()
     Frame.STEP.set(frame, step)
-    Frame.PARTS.set(frame, threads * waves)
+    Frame.EXTENT.set(frame, threads * waves)
+    Frame.PARTS.set(frame, parts.get())
     with fn.loop(0, waves) as wave, fn.if_(_is_running(frame)):
-        Frame.FIRST_PART.set(frame, wave * threads)
+        Frame.EARLIER.set(frame, wave * threads)
         _in_parallel(fn, "_invoke_part", frame, threads)
         _spend(fn, frame, cycles // waves)
 
@@ -284,27 +291,35 @@ def _size(step: Pointer, frame: Pointer) -> Value:
     return Frame.STATE.follow(frame).offset(Sweep.SIZE.get(step)).load(INT64)
 
 
-def _tiles_part(fn: Function, shared: Pointer, part: Value) -> None:
-    frame, step = _frame_of_part(fn, shared, part), Frame.STEP.follow(shared)
-    _register(frame, int(Register.THREAD)).store(part)
+def _tiles_part(fn: Function, shared: Pointer, thread: Value, stretch: Value, part: Value) -> None:
+    frame, step = _frame_of_thread(fn, shared, thread), Frame.STEP.follow(shared)
+    each, parts, tile = Frame.EXTENT.get(frame), Frame.PARTS.get(frame), Sweep.TILE.get(step)
+    _register(frame, int(Register.THREAD)).store(thread)
+    _register(frame, int(Register.PART)).store(stretch * parts + part)
     Frame.THREADS.set(frame, 1)
-    size, each = _size(step, frame), Frame.PARTS.get(frame)
-    _own(fn, "_tiles", step, frame, part * each, fn.minimum((part + 1) * each, size))
+    first = stretch * each
+    length = fn.minimum(_size(step, frame) - first, each)
+    tiles = (length + tile - 1) // tile
+    size = _evenly(length, tiles, tile)
+    cuts = (fn.minimum(balancing.cut(tiles, part + n, parts) * size, length) for n in (0, 1))
+    _own(fn, "_tiles", step, frame, *(first + x for x in cuts))
 
 
 def _sweep(fn: Function, step: Pointer, frame: Pointer) -> None:
-    """Gives each thread a fixed stretch of the batch, if the batch is long enough for that."""
+    """Gives each thread a stretch of the batch, if the batch is long enough for that."""
     size, share = _size(step, frame), Sweep.SHARE.get(step)
-    parts = Frame.STATE.follow(frame).offset(Sweep.PARTS.get(step))
+    partials = Frame.STATE.follow(frame).offset(Sweep.PARTS.get(step))
     threads = fn.minimum(Frame.THREADS.get(frame), size // fn.maximum(share, 1))
     with fn.if_((share == 0) | (size < Sweep.LEAST.get(step)) | (threads <= 1)):
-        parts.store(fn.const(1))
+        partials.store(fn.const(1))
         _own(fn, "_tiles", step, frame, 0, size)
         fn.ret()
     each = _evenly(size, threads, size)
     threads = (size + each - 1) // each
-    parts.store(threads)
+    parts = balancing.part_count(each, Sweep.LEAST_PART.get(step))
+    partials.store(threads * parts)
     Frame.STEP.set(frame, step)
-    Frame.PARTS.set(frame, each)
+    Frame.EXTENT.set(frame, each)
+    Frame.PARTS.set(frame, parts)
     _in_parallel(fn, "_tiles_part", frame, threads)
     _spend(fn, frame, size * Sweep.CYCLES.get(step))

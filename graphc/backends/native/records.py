@@ -15,6 +15,8 @@ EXECUTE, CLAIM, ENTRY = "graphc_execute", "graphc_claim", "graphc_entry"
 PARALLEL, POOL = "graphc_parallel", "graphc_pool"
 
 MAX_THREADS = 256
+SLICES = 16
+"""A kernel's share of work is a range of slices, so many to each thread's stretch."""
 POOL_BYTES = MAX_THREADS * 384
 SCRATCH_BYTES = 1 << 20
 """A thread's room for a product's sums and copies. A caller's stack may be too small for them."""
@@ -55,11 +57,12 @@ class Step(Field):
 class Launch(Field):
     """GRAIN is the cycles that are worth a thread, or 0 if the kernel cannot be divided.
 
-    It takes FIXED cycles, and EACH more for each example. CODE is a base's number. An operand is a
-    base's number, an offset, a count, and that many (register, stride).
+    It takes FIXED cycles, and EACH more for each example. No part of a stretch takes fewer than
+    LEAST_PART. CODE is a base's number. An operand is a base's number, an offset, a count, and that
+    many (register, stride).
     """
 
-    CODE, FIXED, EACH, ONCE, GRAIN, PARTS, OPERANDS, REST = range(3, 11)
+    CODE, FIXED, EACH, ONCE, GRAIN, LEAST_PART, PARTS, OPERANDS, REST = range(3, 12)
 
 
 class Loop(Field):
@@ -67,9 +70,9 @@ class Loop(Field):
 
 
 class Sweep(Field):
-    """SIZE and PARTS are places in the arena, in bytes. SHARE is 0 where it is None in the plan."""
+    """SIZE and PARTS are places in the arena, in bytes. What is None in the plan is 0."""
 
-    SIZE, PARTS, TILE, SHARE, LEAST, CYCLES, REST = range(3, 10)
+    SIZE, PARTS, TILE, SHARE, LEAST, LEAST_PART, CYCLES, REST = range(3, 11)
 
 
 class State(Field):
@@ -85,10 +88,14 @@ class State(Field):
 
 
 class Frame(Field):
-    """Where one thread stands. STEP to PARTS describe the work that it is sharing out."""
+    """Where one thread stands.
+
+    While it shares out a STEP, each stretch has PARTS. EXTENT is a stretch's examples in a sweep.
+    In a launch it is the number of stretches, of which waves before this one took the EARLIER.
+    """
 
     STATE, EXAMPLES, FIRST, THREADS, PATIENCE, SCRATCH = range(6)
-    STEP, FIRST_PART, PARTS, REGISTERS = range(6, 10)
+    STEP, PARTS, EXTENT, EARLIER, REGISTERS = range(6, 11)
 
 
 class Entry(Field):

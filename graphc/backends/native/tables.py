@@ -135,14 +135,16 @@ def _step_table(layout: Layout, code: Code) -> NDArray[np.int64]:
             cycles = (cost.fixed_cycles(kernel), step.cycles) if is_batched else (step.cycles, 0)
             words.extend(map(math.ceil, cycles))
             grain = int(cost.FORK) if kernel.is_divisible else 0
-            words.extend([step.once, grain, place(step.parts), len(step.operands)])
+            words.extend([step.once, grain, int(cost.least_part(kernel) or 0)])
+            words.extend([place(step.parts), len(step.operands)])
             for base, offset, moves in map(layout.operand, step.operands):
                 words.extend([base, offset, len(moves), *(word for move in moves for word in move)])
         elif isinstance(step, Loop):
             words.extend([Kind.LOOP, 0, 0, step.length, step.reverse, step.counter])
         elif isinstance(step, Sweep):
             words.extend([Kind.SWEEP, 0, 0, layout.size_place(step.batch), place(step.parts)])
-            words.extend([step.tile, step.share or 0, step.least, math.ceil(step.cycles)])
+            words.extend([step.tile, step.share or 0, step.least, step.least_part or 0])
+            words.append(math.ceil(step.cycles))
         else:
             kind = Kind.HOST_CALL if isinstance(step, HostCall) else Kind.COMMIT
             words.extend([kind, 0, numbers[step]])

@@ -12,7 +12,7 @@ __all__ = ["emit"]
 
 
 def emit(module: Module, name: str, kernel: Kernel, is_frugal: bool) -> None:
-    """Defines `void name(operands, examples, is_first_tile, part, parts, scratch)`.
+    """Defines `void name(operands, examples, is_first_tile, start, stop, stretches, scratch)`.
 
     A kernel that `is_frugal` with code calls the long scalar functions instead of holding copies.
     """

@@ -18,10 +18,11 @@ from graphc.backends.native.builder import (
     Type,
     Value,
 )
+from graphc.backends.native.records import SLICES
 from graphc.schedule import cost
 from graphc.schedule.kernel import Kernel
 
-PARAMS: list[Type] = [POINTER, INT64, INT64, INT64, INT64, POINTER]
+PARAMS: list[Type] = [POINTER, INT64, INT64, INT64, INT64, INT64, POINTER]
 
 UNROLLED = 4
 """The registers that a loop takes at a time, where one would leave the processor waiting."""
@@ -43,6 +44,19 @@ class Counter(NamedTuple):
 Counters: TypeAlias = tuple[Counter, ...]
 Span: TypeAlias = tuple[Value, Value]
 Ranges: TypeAlias = dict[int, Span]
+
+
+class Share(NamedTuple):
+    """The slices from `start` to `stop`, of work that is divided into so many `stretches`."""
+
+    start: Value
+    stop: Value
+    stretches: Value
+
+    def of(self, count: Value) -> Span:
+        """The range of `count` things that falls to it."""
+        slices = self.stretches * SLICES
+        return count * self.start // slices, count * self.stop // slices
 
 
 class Block(NamedTuple):
@@ -67,7 +81,8 @@ class Loops:
         self.fn, self.kernel, self.is_frugal = fn, kernel, is_frugal
         self.outlines = is_frugal and sum(map(cost.is_long, kernel.terms)) > _MOST_INLINED
         self._table: Pointer = fn.params[0]
-        self.examples, first, self.part, self.parts, self.scratch = fn.params[1 : len(PARAMS)]
+        self.examples, first, *share, self.scratch = fn.params[1 : len(PARAMS)]
+        self.share = Share(*share)
         self.is_first = first != 0
         self.lanes = cost.lane_count(kernel.terms, fn.target.vector_bytes)
         # Without loops, or registers to keep it in, an address is best loaded where it is used.
@@ -193,8 +208,3 @@ def units(extent: Value, unit: Value | int) -> Value:
     """How many of `unit` it takes to cover `extent`."""
     most = extent + (unit - 1)
     return divided(most, unit) if isinstance(unit, int) else most // unit
-
-
-def share(count: Value, part: Value, parts: Value) -> Span:
-    """The range of `count` things that falls to one of `parts`."""
-    return count * part // parts, count * (part + 1) // parts

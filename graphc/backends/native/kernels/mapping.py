@@ -21,7 +21,6 @@ from graphc.backends.native.kernels.loops import (
     Counters,
     Loops,
     Ranges,
-    share,
     units,
 )
 from graphc.backends.native.kernels.transposing import transposer
@@ -75,7 +74,7 @@ class _Map:
         lane = self.kernel.lane
         with ExitStack() as stack:
             if self.kernel.is_divisible and not self._divide():
-                stack.enter_context(self.fn.if_(self.loops.part == 0))
+                stack.enter_context(self.fn.if_(self.loops.share.start == 0))
             if (turned := self.kernel.turned_axis()) is not None:
                 self._turn(turned)
                 return
@@ -108,7 +107,7 @@ class _Map:
         if axes:
             axis = max(axes, key=count)
             extent = self.loops.extent(axis)
-            own = share(units(extent, unit(axis)), self.loops.part, self.loops.parts)
+            own = self.loops.share.of(units(extent, unit(axis)))
             start, stop = (x * unit(axis) for x in own)
             self.ranges[axis] = (start, self.fn.minimum(stop, extent))
         return bool(axes)

@@ -1,7 +1,8 @@
 """Which rows and columns of a product each thread computes.
 
 The rows are cut into slabs, so that a thread's share is about as tall as it is wide, and it reads
-the least of both factors. The slabs' panels are laid end to end, and each part takes an equal run.
+the least of both factors. The slabs' panels are laid end to end, and each stretch is an equal run.
+A part of a stretch is some of its panels, or, if the slabs are tall, some of its rows.
 """
 
 from __future__ import annotations
@@ -12,7 +13,8 @@ from typing import NamedTuple
 
 from graphc.backends.native.builder import FLOAT64, INT64, POINTER, Function, Symbol, Type, Value
 from graphc.backends.native.kernels.blocking import Blocking
-from graphc.backends.native.kernels.loops import PARAMS, Loops, Span, share, units
+from graphc.backends.native.kernels.loops import PARAMS, Loops, Share, Span, units
+from graphc.backends.native.records import SLICES
 
 
 class Piece(NamedTuple):
@@ -24,7 +26,7 @@ class Piece(NamedTuple):
 
 
 def for_each_piece(loops: Loops, plan: Blocking, emit: Callable[[Loops, Piece], None]) -> None:
-    """Runs the code that `emit` writes on each piece of this part."""
+    """Runs the code that `emit` writes on each piece of the kernel's share."""
     fn = loops.fn
     products, rows, columns = (loops.extent(*x) for x in (plan.groups, plan.rows, [plan.lane]))
     if not loops.kernel.is_divisible:
@@ -55,27 +57,40 @@ def _divider(caller: Function, lanes: int) -> Symbol:
     kinds: list[Type] = [*PARAMS, POINTER, *[INT64] * 6]
     with module.function(name, kinds, internal=True) as fn:
         *arguments, piece, products, rows, columns, height, vectors, panels = fn.params
-        part, parts = arguments[3:5]
-        slabs = _slabs(parts, rows, products * columns)
+        share = Share(*arguments[3:6])
+        slabs = _slabs(share.stretches, rows, products * columns)
         tiles, across = units(rows, height * slabs), units(columns, lanes)
-        first, last = share(products * slabs * tiles * across, part, parts)
+        # A part that is narrower than a band reads the left factor again; a lower one, the right.
+        is_tall = (across <= vectors * panels) & (tiles * height > columns)
+        of_panels, of_rows = _directed(share, is_tall)
+        first, last = of_panels.of(products * slabs * tiles * across)
         each = fn.maximum(tiles * across, 1)
         with fn.loop(first // each, units(last, each)) as slab:
             run = (fn.maximum(first - slab * each, 0), fn.minimum(last - slab * each, each))
             product = slab // slabs
             above = (slab - product * slabs) * tiles
             with _bands(run, tiles, across, vectors, panels) as (down, along):
-                top, bottom = (fn.minimum((above + x) * height, rows) for x in down)
+                own = of_rows.of(down[1] - down[0])
+                top, bottom = (fn.minimum((above + down[0] + x) * height, rows) for x in own)
                 left, right = (fn.minimum(x * vectors * lanes, columns) for x in along)
                 with fn.if_(top < bottom):
                     fn.call(piece, *arguments, product, top, bottom, left, right)
     return fn.symbol
 
 
-def _slabs(parts: Value, rows: Value, columns: Value) -> Value:
-    fn = parts.fn
-    ratio = (parts * rows).astype(FLOAT64) / fn.maximum(columns, 1).astype(FLOAT64)
-    return fn.minimum(fn.maximum((fn.sqrt(ratio) + 0.5).astype(INT64), 1), parts)
+def _directed(share: Share, cuts_rows: Value) -> tuple[Share, Share]:
+    """A part's share of all the panels, and its share of the rows of those."""
+    fn, stretch = cuts_rows.fn, share.start & -SLICES
+    start = fn.select(cuts_rows, stretch, share.start)
+    stop = fn.select(cuts_rows, stretch + SLICES, share.stop)
+    bottom = fn.select(cuts_rows, share.stop - stretch, SLICES)
+    return Share(start, stop, share.stretches), Share(share.start - start, bottom, fn.const(1))
+
+
+def _slabs(stretches: Value, rows: Value, columns: Value) -> Value:
+    fn = stretches.fn
+    ratio = (stretches * rows).astype(FLOAT64) / fn.maximum(columns, 1).astype(FLOAT64)
+    return fn.minimum(fn.maximum((fn.sqrt(ratio) + 0.5).astype(INT64), 1), stretches)
 
 
 @contextmanager
@@ -84,7 +99,7 @@ def _bands(
 ) -> Iterator[tuple[Span, Span]]:
     """The tiles and the panels of each band in a run, where a tile counts as its vectors do.
 
-    A panel that is shared with another part is a band by itself.
+    A panel that is shared with another run is a band by itself.
     """
     fn, (first, last), each = tiles.fn, run, tiles * vectors
     end = fn.select(last == tiles * across, units(across, vectors), last // each)
