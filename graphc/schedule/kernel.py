@@ -64,13 +64,22 @@ class Axis(NamedTuple):
     batched: bool = False
 
 
+class Stream(NamedTuple):
+    """What a load asks the caches for: one of so many `turns` of the next tile of examples.
+
+    With a single turn, it asks for what lies a little way on.
+    """
+
+    turn: int = 0
+    turns: int = 1
+
+
 class Access(NamedTuple):
     """How far an operand moves, in elements, along each axis and with a loaded index."""
 
     strides: tuple[int, ...]
     index_stride: int = 0
-    is_streamed: bool = False
-    """Whether it is a tile of a whole batch, and so likely to come from memory."""
+    stream: Stream | None = None
 
 
 class Kernel(NamedTuple):

@@ -49,10 +49,6 @@ def lay_out(draft: Draft, tile: int, machine: Machine, hoisting: Hoisting | None
             strides, unusual = _layouts(unsettled, lane)
             located = [_locate(x, strides) for x in references]
             axes, accesses, position = _simplified(kinds, [x for x, _ in located], lane)
-            accesses = tuple(
-                access._replace(is_streamed=_is_streamed(reference.buffer) and not draft.is_product)
-                for access, reference in zip(accesses, references)
-            )
             kernel = Kernel(axes, accesses, terms, stores, position)
             if draft.is_product and _can_tile(kernel):
                 kernel = kernel._replace(is_product=True)
@@ -77,10 +73,6 @@ def lay_out(draft: Draft, tile: int, machine: Machine, hoisting: Hoisting | None
     if hoisting is not None and hoisting.is_possible(kernel, operands):
         hoisting.apply(launch)
     return launch
-
-
-def _is_streamed(buffer: Buffer | None) -> bool:
-    return buffer is not None and buffer.batch is not None and buffer.role in ("input", "saved")
 
 
 def _usual_examples(draft: Draft, tile: int) -> int:

@@ -15,6 +15,7 @@ from graphc.schedule.places import Places
 from graphc.schedule.plan import Buffer, Commit, Loop, Machine, Place, Plan, Step, Sweep, walk
 from graphc.schedule.prepare import Copy
 from graphc.schedule.sharing import choose_share
+from graphc.schedule.streams import fetch_ahead
 from graphc.schedule.structure import Block
 from graphc.schedule.tiling import choose_tile
 from graphc.schedule.uses import assign_roles, drop_unread, lifetimes, used_by
@@ -89,6 +90,7 @@ def _finish(steps: list[Step], machine: Machine, tile: int, hoisting: Hoisting |
         elif isinstance(step, Sweep):
             choose_tile(step, machine)
             _finish(step.steps, machine, step.tile, hoisting or own)
+            fetch_ahead(step, machine)
             # After the commit, a sweep's examples may meet in one row of a Variable.
             choose_share(step, machine, may_share=not is_committed)
         for buffer in used_by(step):

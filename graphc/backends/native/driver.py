@@ -109,7 +109,7 @@ def _execute(fn: Function, state: Pointer, steps: Pointer, end: Pointer, cycles:
     Frame.THREADS.set(frame, State.THREADS.get(state))
     Frame.SCRATCH.set(frame, State.SCRATCH.get(state))
     Frame.PATIENCE.set(frame, 1 << _POLL_SHIFT)
-    for field in (Frame.EXAMPLES, Frame.FIRST):
+    for field in (Frame.EXAMPLES, Frame.FIRST, Frame.FOLLOWING):
         field.set(frame, 1)
     for register in (Register.THREAD, Register.PART, Register.START):
         _register(frame, int(register)).store(fn.const(0))
@@ -211,7 +211,7 @@ def _invoke(fn: Function, step: Pointer, frame: Pointer, *share: Value) -> None:
         with fn.loop(0, take()):
             offset.set(offset.get() + _register(frame, take()).load(INT64) * take())
         operands.store_pointer(base.offset(offset.get()), number)
-    tile = (Frame.EXAMPLES.get(frame), Frame.FIRST.get(frame))
+    tile = [field.get(frame) for field in (Frame.EXAMPLES, Frame.FIRST, Frame.FOLLOWING)]
     code = bases.load_pointer(Launch.CODE.get(step))
     fn.call(code, operands, *tile, *share, Frame.SCRATCH.follow(frame))
 
@@ -281,6 +281,7 @@ def _tiles(fn: Function, step: Pointer, frame: Pointer, start: Value, stop: Valu
     with fn.loop(start, start + count, size) as first:
         _register(frame, int(Register.START)).store(first)
         Frame.EXAMPLES.set(frame, fn.minimum(stop - first, size))
+        Frame.FOLLOWING.set(frame, fn.minimum(fn.maximum(stop - first - size, 0), size))
         Frame.FIRST.set(frame, (first == start).astype(INT64))
         _own(fn, "_walk", Sweep.REST.of(step), _end(step), frame)
         with fn.if_(~_is_running(frame)):

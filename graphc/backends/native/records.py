@@ -94,8 +94,8 @@ class Frame(Field):
     In a launch it is the number of stretches, of which waves before this one took the EARLIER.
     """
 
-    STATE, EXAMPLES, FIRST, THREADS, PATIENCE, SCRATCH = range(6)
-    STEP, PARTS, EXTENT, EARLIER, REGISTERS = range(6, 11)
+    STATE, EXAMPLES, FIRST, FOLLOWING, THREADS, PATIENCE, SCRATCH = range(7)
+    STEP, PARTS, EXTENT, EARLIER, REGISTERS = range(7, 12)
 
 
 class Entry(Field):

@@ -12,8 +12,9 @@ __all__ = ["emit"]
 
 
 def emit(module: Module, name: str, kernel: Kernel, is_frugal: bool) -> None:
-    """Defines `void name(operands, examples, is_first_tile, start, stop, stretches, scratch)`.
+    """Defines `void name(operands, examples, is_first_tile, following, *share, scratch)`.
 
+    The next tile has so many `following` examples, and `share` is the fields of a `Share`.
     A kernel that `is_frugal` with code calls the long scalar functions instead of holding copies.
     """
     with module.function(name, PARAMS) as fn:

@@ -124,9 +124,8 @@ class Body:
         is_plain = pointer.lanes == 1 and condition is None
         if is_close and is_plain and steps != list(range(len(steps))):
             return self._picked(pointer, operand, dtype, steps)
-        if is_plain and steps[-1] == len(steps) - 1 and self.kernel.accesses[operand].is_streamed:
-            for line in range(0, lanes * dtype.itemsize, CACHE_LINE):
-                pointer.offset(_PREFETCH_BYTES + line).prefetch(locality=2)
+        if is_plain and steps[-1] == len(steps) - 1:
+            self._fetch_ahead(pointer, operand, dtype)
         if condition is not None:
             mask = condition if mask is None else mask & condition
         pointer, length = self._spread(pointer, steps, dtype), self.block.length
@@ -142,6 +141,21 @@ class Body:
             for start in range(0, lanes, each)
         ]
         return self.fn.concatenate(pieces)
+
+    def _fetch_ahead(self, pointer: Pointer, operand: int, dtype: DType) -> None:
+        strides, _, stream = self.kernel.accesses[operand]
+        if stream is None:
+            return
+        ahead = pointer.offset(_PREFETCH_BYTES)
+        if stream.turns > 1:
+            axes = zip(self.kernel.axes, strides)
+            example = next(axis.size * stride for axis, stride in axes if axis.batched)
+            # The last tile asks for itself: an address with no page behind it takes long to drop.
+            tile, shift = self.loops.following * example, stream.turns.bit_length() - 1
+            ahead = self.loops.pointer(operand).offset(tile + (tile * stream.turn >> shift), dtype)
+            ahead = ahead.offset(self._offset(operand) >> shift, dtype)
+        for line in range(0, self.block.lanes * dtype.itemsize // stream.turns, CACHE_LINE):
+            ahead.offset(line).prefetch(locality=2)
 
     def _picked(self, pointer: Pointer, operand: int, dtype: DType, steps: list[int]) -> Value:
         """Loads the stretch that the lanes' elements lie in, and picks them out."""

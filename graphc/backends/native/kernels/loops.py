@@ -22,7 +22,7 @@ from graphc.backends.native.records import SLICES
 from graphc.schedule import cost
 from graphc.schedule.kernel import Kernel
 
-PARAMS: list[Type] = [POINTER, INT64, INT64, INT64, INT64, INT64, POINTER]
+PARAMS: list[Type] = [POINTER, *[INT64] * 6, POINTER]
 
 UNROLLED = 4
 """The registers that a loop takes at a time, where one would leave the processor waiting."""
@@ -81,7 +81,7 @@ class Loops:
         self.fn, self.kernel, self.is_frugal = fn, kernel, is_frugal
         self.outlines = is_frugal and sum(map(cost.is_long, kernel.terms)) > _MOST_INLINED
         self._table: Pointer = fn.params[0]
-        self.examples, first, *share, self.scratch = fn.params[1 : len(PARAMS)]
+        self.examples, first, self.following, *share, self.scratch = fn.params[1 : len(PARAMS)]
         self.share = Share(*share)
         self.is_first = first != 0
         self.lanes = cost.lane_count(kernel.terms, fn.target.vector_bytes)

@@ -66,7 +66,7 @@ class _Map:
             return UNROLLED
         if not self.reduced or not self.is_short:
             return 1
-        is_long = axis.size >= 2 * UNROLLED * self.loops.lanes
+        is_long = axis.size >= UNROLLED * self.loops.lanes
         has_light_end = axis.kind == "parallel" and self.loops.is_short(self.outer)
         return UNROLLED if is_long or has_light_end else 1
 

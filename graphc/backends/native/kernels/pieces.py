@@ -57,7 +57,7 @@ def _divider(caller: Function, lanes: int) -> Symbol:
     kinds: list[Type] = [*PARAMS, POINTER, *[INT64] * 6]
     with module.function(name, kinds, internal=True) as fn:
         *arguments, piece, products, rows, columns, height, vectors, panels = fn.params
-        share = Share(*arguments[3:6])
+        share = Share(*arguments[-4:-1])
         slabs = _slabs(share.stretches, rows, products * columns)
         tiles, across = units(rows, height * slabs), units(columns, lanes)
         # A part that is narrower than a band reads the left factor again; a lower one, the right.

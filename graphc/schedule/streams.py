@@ -1,0 +1,50 @@
+"""Has a sweep's kernels ask for its examples before they need them.
+
+The first kernel to read a tile would wait for memory, which would then lie idle during the others.
+So those that read the same array take turns to ask for the next tile of it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from graphc.schedule.kernel import Stream
+from graphc.schedule.plan import Buffer, Launch, Machine, Sweep, walk
+
+
+def fetch_ahead(sweep: Sweep, machine: Machine) -> None:
+    """Marks the loads from whole batches, which are likely to come from memory."""
+    readers: dict[Buffer, dict[Launch, int]] = {}
+    outermost = set(sweep.steps)
+    for launch, number, buffer in _streamed(sweep):
+        _mark(launch, number, Stream())
+        if launch in outermost and _reads_all(launch, number, buffer):
+            readers.setdefault(buffer, {}).setdefault(launch, number)
+    for buffer, own in readers.items():
+        if sweep.tile * buffer.example_bytes <= machine.l2_bytes // 4:
+            turns = 1 << len(own).bit_length() - 1
+            for turn, (launch, number) in zip(range(turns), own.items()):
+                _mark(launch, number, Stream(turn, turns))
+
+
+def _streamed(sweep: Sweep) -> Iterator[tuple[Launch, int, Buffer]]:
+    for step in walk(sweep.steps):
+        if isinstance(step, Launch) and not step.kernel.is_product:
+            for number, (buffer, _, _) in enumerate(step.operands):
+                if buffer and buffer.batch is not None and buffer.role in ("input", "saved"):
+                    yield step, number, buffer
+
+
+def _reads_all(launch: Launch, number: int, buffer: Buffer) -> bool:
+    """Whether it loads the whole tile, in vectors of consecutive elements."""
+    kernel, strides = launch.kernel, launch.kernel.accesses[number].strides
+    is_loaded = any(x.op == "load" and x.operand == number and not x.args for x in kernel.terms)
+    last = sum((axis.size - 1) * stride for axis, stride in zip(kernel.axes, strides))
+    is_whole = last + 1 == buffer.step_size and any(axis.batched for axis in kernel.axes)
+    return is_loaded and is_whole and kernel.lane is not None and strides[kernel.lane] == 1
+
+
+def _mark(launch: Launch, number: int, stream: Stream) -> None:
+    accesses = list(launch.kernel.accesses)
+    accesses[number] = accesses[number]._replace(stream=stream)
+    launch.kernel = launch.kernel._replace(accesses=tuple(accesses))
