@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable
 
 from graphc.backends.base import Executable
 from graphc.errors import BackendError
-from graphc.ir import Computation
+from graphc.ir import Computation, growing
 
 _VARIABLE = "GRAPHC_BACKEND"
 # Each back end, the default first, with the package that it needs.
@@ -48,6 +48,7 @@ def choose(requested: str | None) -> str:
     return name
 
 
+@growing()
 def compile_with(name: str, lowered: Computation) -> Executable:
     """Compiles with the back end that `choose` gave."""
     executable: Executable = importlib.import_module(f"{__package__}.{name}").compile(lowered)

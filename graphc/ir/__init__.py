@@ -4,6 +4,7 @@ This package is internal, and may change in any release.
 """
 
 from graphc.ir import pickling  # It teaches Node to pickle.
+from graphc.ir.collector import growing
 from graphc.ir.computation import Computation, bodies
 from graphc.ir.dtypes import DType, as_array, as_dtype, default_dtype, default_float, promote
 from graphc.ir.leaves import Constant, Leaf, NodeLike, Placeholder, Variable, as_node

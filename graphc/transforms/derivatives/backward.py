@@ -16,6 +16,7 @@ from graphc.ir import (
     Provenance,
     Variable,
     building,
+    growing,
     label,
     rebuild,
     topological,
@@ -58,6 +59,7 @@ def has_own_rule(op: Op) -> bool:
     return kind.vjp is not Op.vjp or rule_for(kind) is not rule_for(Op)
 
 
+@growing()
 def backpropagate(
     outputs: Sequence[Node],
     cotangents: Sequence[Node | None],

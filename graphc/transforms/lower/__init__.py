@@ -1,6 +1,6 @@
 """From the user's graph to the primitives that every back end runs, in a normal form."""
 
-from graphc.ir import Computation
+from graphc.ir import Computation, growing
 from graphc.transforms.lower.lowering import Lowering
 from graphc.transforms.lower.rounds import Graph
 from graphc.transforms.lower.scan_cleanups import tidy_loops
@@ -9,6 +9,7 @@ from graphc.transforms.stabilize import stabilize
 __all__ = ["Lowering", "lower"]
 
 
+@growing()
 def lower(computation: Computation) -> Computation:
     """The same values from primitives alone, with explicit casts and no weak types.
 
