@@ -111,13 +111,12 @@ def run_overhead() -> Iterator[Finding]:
     yield Finding("graph.run over a Program call", measured, "at most 3 µs", run - call <= 3e-6)
 
 
-def _run_and_call_times() -> tuple[float, float]:
+def _run_and_call_times() -> list[float]:
     a, b = graph.Placeholder((4,)), graph.Placeholder((4,))
     y = graph.Tanh(a * b + a)
     fetches, feeds = (y, graph.Grad(y, a)), {a: np.ones(4), b: np.ones(4)}
-    run = time_calls(graph.run, [fetches, feeds])
-    call = time_calls(graph.compile(fetches, [a, b]), list(feeds.values()))
-    return run.median, call.median
+    call = partial(_median_call, graph.compile(fetches, [a, b]), *feeds.values())
+    return _best_in_turns([partial(_median_call, graph.run, fetches, feeds), call])
 
 
 def embedding() -> Iterator[Finding]:

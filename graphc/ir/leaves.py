@@ -32,6 +32,9 @@ class Leaf(Op):
         return self.kind
 
 
+_CONSTANT = Leaf("Constant")
+
+
 class Constant(Node):
     """A fixed value, copied. A Python number without a `dtype` adapts to the other operand."""
 
@@ -49,7 +52,7 @@ class Constant(Node):
         array = as_array(value, None if dtype is None else as_dtype(dtype), "Constant")
         if dtype is None and isinstance(value, list | tuple) and array.dtype == np.float64:
             array = as_array(array, default_float(), "Constant")
-        super().__init__(Leaf("Constant"), (), Type(array.shape, array.dtype, None, weak), name)
+        super().__init__(_CONSTANT, (), Type(array.shape, array.dtype, None, weak), name)
         object.__setattr__(self, "_value", frozen(array))
         object.__setattr__(self, "literal", False)
 

@@ -108,8 +108,10 @@ class Draft(Pending):
     ) -> None:
         """Takes over another kernel's work, with its `axes` renamed and its `known` terms ours."""
 
+        is_renamed = any(old != new for old, new in axes.items())
+
         def moved(at: Coordinates) -> Coordinates:
-            return tuple(x.renamed(axes) for x in at)
+            return tuple(x.renamed(axes) for x in at) if is_renamed else at
 
         def operand(number: int) -> int:
             if number < 0:
@@ -118,10 +120,9 @@ class Draft(Pending):
             return self.operand(Reference(buffer, moved(at)))
 
         terms = dict(known)
-        for number, term in enumerate(other.terms):
+        for number, (op, dtype, args, old, params) in enumerate(other.terms):
             if number not in terms:
-                args = tuple(terms[arg] for arg in term.args)
-                renumbered = term._replace(args=args, operand=operand(term.operand))
+                renumbered = Term(op, dtype, tuple([terms[x] for x in args]), operand(old), params)
                 terms[number] = self._number(renumbered, self.terms)
         for store in other.stores:
             value, index = terms[store.value], terms.get(store.index, -1)

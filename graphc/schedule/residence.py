@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from enum import IntEnum
 
 from graphc.ir import Constant, Leaf, Node
@@ -59,15 +59,15 @@ def stored_nodes(
     readers = dict.fromkeys(nodes, 0)
     stored = set()
     for node in reversed(nodes):
-        need = Need.BUFFER if node in roots else max(needs[node], Need(readers[node] > 1))
+        need = Need.BUFFER if node in roots else max(needs[node], _memory_if(readers[node] > 1))
         if need >= _tolerance(node):
             stored.add(node)
             need = Need.VALUE
         for x in set(node.inputs):
             readers[x] += 1
+        passed_on, home = min(need, Need.STRIDES), phase.get(node)
         for x, own in zip(node.inputs, _needs_of(node, node in stored)):
-            crossing = Need(phase.get(x) != phase.get(node))
-            needs[x] = max(needs[x], own, crossing, min(need, Need.STRIDES))
+            needs[x] = max(needs[x], own, _memory_if(phase.get(x) != home), passed_on)
     _limit_inlining(nodes, stored)
     return stored
 
@@ -100,25 +100,38 @@ def _tolerance(node: Node) -> Need:
     return Need.MEMORY if isinstance(node.op, _POINTWISE) else Need.VALUE
 
 
-def _needs_of(node: Node, is_stored: bool) -> Iterator[Need]:
-    op = node.op
-    for position, x in enumerate(node.inputs):
-        if isinstance(op, HostOp) or (isinstance(op, ScanOp) and position >= op.carries):
-            yield Need.BUFFER
-        elif isinstance(op, ReshapeOp):
-            yield Need.BUFFER if not is_stored and spans_axes(node.shape, x.shape) else Need.VALUE
-        elif is_matrix_product(node) or (isinstance(op, GatherOp) and position == 0):
-            yield Need.STRIDES
-        elif isinstance(op, PadOp | BroadcastOp | BatchBroadcastOp):
-            yield Need.MEMORY
-        elif isinstance(op, WindowOp):
-            yield Need(node.size > x.size)
-        elif isinstance(op, ScanOp | ConcatenateOp):
-            yield Need(node.batched and not x.batched)
-        else:
-            peers = node.inputs if isinstance(op, Contract) else (node, *node.inputs[1:])
-            is_repeated = any(y.size > x.size or y.batched > x.batched for y in peers)
-            yield Need(is_repeated)
+def _needs_of(node: Node, is_stored: bool) -> list[Need]:
+    """What a node asks of each input."""
+    op, inputs = node.op, node.inputs
+    if isinstance(op, Elementwise):
+        return _once_each(inputs, [node])
+    if isinstance(op, HostOp):
+        return [Need.BUFFER] * len(inputs)
+    if isinstance(op, ScanOp | ConcatenateOp):
+        copied = inputs[: op.carries] if isinstance(op, ScanOp) else inputs
+        needs = [_memory_if(node.batched and not x.batched) for x in copied]
+        return needs + [Need.BUFFER] * (len(inputs) - len(copied))
+    if isinstance(op, ReshapeOp):
+        spans = not is_stored and spans_axes(node.shape, inputs[0].shape)
+        return [Need.BUFFER if spans else Need.VALUE]
+    if is_matrix_product(node):
+        return [Need.STRIDES] * len(inputs)
+    if isinstance(op, PadOp | BroadcastOp | BatchBroadcastOp):
+        return [Need.MEMORY] * len(inputs)
+    if isinstance(op, WindowOp):
+        return [_memory_if(node.size > inputs[0].size)]
+    needs = _once_each(inputs, inputs if isinstance(op, Contract) else (node, *inputs[1:]))
+    return [Need.STRIDES, *needs[1:]] if isinstance(op, GatherOp) else needs
+
+
+def _once_each(inputs: Sequence[Node], peers: Sequence[Node]) -> list[Need]:
+    """An input is read several times if one of the `peers` is larger."""
+    size, is_batched = max(x.size for x in peers), any(x.batched for x in peers)
+    return [_memory_if(x.size < size or x.batched < is_batched) for x in inputs]
+
+
+def _memory_if(condition: bool) -> Need:
+    return Need.MEMORY if condition else Need.VALUE
 
 
 def _limit_inlining(nodes: Sequence[Node], stored: set[Node]) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import io
 import pickle
+from array import array
 from collections.abc import Hashable
 from types import SimpleNamespace
 from typing import Any
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 
 from graphc.backends import cache
 from graphc.backends.native.image import Image
-from graphc.ir import Computation, Constant, Node, bodies, with_references
+from graphc.ir import Computation, Constant, Node, Op, Type, bodies, with_references
 from graphc.ops.primitives import CheckIndex, HostOp
 
 
@@ -38,11 +39,13 @@ class Shelf:
         self._key = None
         # A host call needs the plan itself.
         if cache.directory() and not any(isinstance(node.op, HostOp) for node in nodes):
-            rows = [(node.op, node.type, node.inputs) for node in nodes]
             alike = [self._checks[_message(node)] for node in checks]
             digest = hashlib.sha256()
-            self._dump([computation, rows, alike], SimpleNamespace(write=digest.update))
-            pickle.dump(values, SimpleNamespace(write=digest.update), pickle.HIGHEST_PROTOCOL)
+            self._dump(
+                [computation, *self._rows(nodes), alike], SimpleNamespace(write=digest.update)
+            )
+            for value in values:
+                digest.update(np.ascontiguousarray(value).data)
             self._key = f"image of {digest.hexdigest()} for {setting}"
 
     def get(self) -> Image | None:
@@ -63,12 +66,21 @@ class Shelf:
             self._dump(image._replace(objects=objects, constants=constants, checks=checks), file)
             cache.put(self._key, file.getvalue())
 
-    def _original(self, array: NDArray[Any]) -> NDArray[Any] | None:
+    def _rows(self, nodes: list[Node]) -> tuple[list[Any], bytes]:
+        """The distinct ops and types, and the graph as their numbers and those of the inputs."""
+        kinds: dict[tuple[int, Type], tuple[int, Op]] = {}
+        words = array("q")
+        for node in nodes:
+            kind, _ = kinds.setdefault((id(node.op), node.type), (len(kinds), node.op))
+            words.extend([kind, len(node.inputs), *[self._numbers[id(x)] for x in node.inputs]])
+        return [(op, type_) for (_, type_), (_, op) in kinds.items()], words.tobytes()
+
+    def _original(self, data: NDArray[Any]) -> NDArray[Any] | None:
         """The graph's own array of the same bytes. Scheduling may have folded a new one."""
-        if id(array) in self._numbers:
-            return array
-        alike = self._values.get(array.nbytes, ())
-        return next((value for value in alike if value.tobytes() == array.tobytes()), None)
+        if id(data) in self._numbers:
+            return data
+        alike = self._values.get(data.nbytes, ())
+        return next((value for value in alike if value.tobytes() == data.tobytes()), None)
 
     def _dump(self, value: object, file: Any) -> None:
         _Writer(file, self._numbers).dump(value)
