@@ -17,6 +17,7 @@ class Term(NamedTuple):
     `op` names one of the scalar functions, or else:
 
     - "literal": the number whose bytes are `params[0]`.
+    - "number": the launch's `numbers[params[0]]`.
     - "position": the operand's own offset, which has no buffer behind it.
     - "load": the operand's element. With an argument, 0 where that is false, and nothing is read.
     - "gather": the operand's element at the index `args[0]`.
@@ -29,6 +30,10 @@ class Term(NamedTuple):
     args: tuple[int, ...] = ()
     operand: int = -1
     params: tuple[Any, ...] = ()
+
+    def __repr__(self) -> str:
+        # Code is filed under its kernels' text, and a dtype's own is slow to make.
+        return f"{self.op} {self.dtype.char} {self.args} {self.operand} {self.params}"
 
 
 class Store(NamedTuple):

@@ -140,6 +140,7 @@ class Launch:
     """Whether it runs only before the first tile of a part of the batch."""
     parts: Buffer | None = None
     """Takes the number of partial results, if the kernel shares its reduction."""
+    numbers: tuple[bytes, ...] = ()
 
 
 @dataclass(eq=False)

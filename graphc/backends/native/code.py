@@ -11,6 +11,8 @@ from graphc.backends.native import jit, kernels
 from graphc.backends.native.builder import Module
 from graphc.backends.native.target import Target
 from graphc.schedule.kernel import Kernel
+from graphc.schedule.numbers import pass_numbers
+from graphc.schedule.plan import Launch
 
 # A program with more terms than this is compiled with an eye to the time that takes.
 _MANY_TERMS = 2000
@@ -19,12 +21,14 @@ _KERNELS_PER_OBJECT = 128
 
 
 class Code:
-    """The distinct kernels of one plan."""
+    """The distinct kernels of one plan. If it is large, its launches are made to share them."""
 
-    def __init__(self, found: Sequence[Kernel], machine: Target) -> None:
+    def __init__(self, launches: Sequence[Launch], machine: Target) -> None:
         self.target = machine
-        self.names = {kernel: f"kernel{n}" for n, kernel in enumerate(dict.fromkeys(found))}
-        self.is_large = sum(len(kernel.terms) for kernel in self.names) > _MANY_TERMS
+        self.is_large = sum(len(x.terms) for x in _distinct(launches)) > _MANY_TERMS
+        if self.is_large:
+            pass_numbers(launches)
+        self.names = {kernel: f"kernel{n}" for n, kernel in enumerate(_distinct(launches))}
 
     def source(self) -> str:
         """The LLVM IR of every kernel."""
@@ -54,6 +58,10 @@ class Code:
         for kernel in some:
             kernels.emit(module, self.names[kernel], kernel, is_frugal=self.is_large)
         return module
+
+
+def _distinct(launches: Sequence[Launch]) -> list[Kernel]:
+    return list(dict.fromkeys(launch.kernel for launch in launches))
 
 
 def _is_brief(kernel: Kernel) -> bool:

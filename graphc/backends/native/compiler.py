@@ -12,7 +12,7 @@ from graphc.backends.native.host_calls import HostCalls
 from graphc.backends.native.target import Target
 from graphc.ir import Batch, Computation
 from graphc.schedule import reports
-from graphc.schedule.plan import HostCall, Launch, Machine
+from graphc.schedule.plan import HostCall, Launch, Machine, walk
 from graphc.schedule.planner import schedule
 
 
@@ -23,8 +23,8 @@ class Compilation:
         self.target, self.threads = target, threads
         machine = Machine(target.vector_bytes, threads, target.l1_bytes, target.l2_bytes)
         self.plan = schedule(computation, machine)
+        self.code = Code([x for x in walk(self.plan.steps) if isinstance(x, Launch)], target)
         self.layout = layout = tables.Layout(self.plan, threads)
-        self.code = Code([x.kernel for x in layout.steps if isinstance(x, Launch)], target)
         self.image = tables.image(layout, self.code)
         if any(isinstance(step, HostCall) for step in layout.steps):
             self.image = self.image._replace(host=functools.partial(HostCalls, layout))

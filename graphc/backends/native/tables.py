@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -116,6 +117,11 @@ def _written_variables(plan: Plan) -> list[Buffer]:
     return [buffer for buffer in buffers if buffer is not None and buffer.role == "variable"]
 
 
+def _as_operand(number: bytes) -> Operand:
+    """An address whose bytes are the number's."""
+    return Operand(None, int.from_bytes(number.ljust(8, b"\0"), sys.byteorder, signed=True))
+
+
 def _step_table(layout: Layout, code: Code) -> NDArray[np.int64]:
     """The steps, as `records` describes them."""
     words: list[int] = []
@@ -129,15 +135,16 @@ def _step_table(layout: Layout, code: Code) -> NDArray[np.int64]:
         start = len(words)
         if isinstance(step, Launch):
             kernel = step.kernel
-            assert len(step.operands) <= records.MOST_OPERANDS
+            operands = [*step.operands, *map(_as_operand, step.numbers)]
+            assert len(operands) <= records.MOST_OPERANDS
             words.extend([Kind.LAUNCH, 0, numbers[step], functions[kernel]])
             is_batched = any(axis.batched for axis in kernel.axes)
             cycles = (cost.fixed_cycles(kernel), step.cycles) if is_batched else (step.cycles, 0)
             words.extend(map(math.ceil, cycles))
             grain = int(cost.FORK) if kernel.is_divisible else 0
             words.extend([step.once, grain, int(cost.least_part(kernel) or 0)])
-            words.extend([place(step.parts), len(step.operands)])
-            for base, offset, moves in map(layout.operand, step.operands):
+            words.extend([place(step.parts), len(operands)])
+            for base, offset, moves in map(layout.operand, operands):
                 words.extend([base, offset, len(moves), *(word for move in moves for word in move)])
         elif isinstance(step, Loop):
             words.extend([Kind.LOOP, 0, 0, step.length, step.reverse, step.counter])

@@ -60,6 +60,8 @@ class Body:
         fn, args = self.fn, [self.values[arg] for arg in term.args]
         if term.op == "literal":
             return fn.const(np.frombuffer(term.params[0], term.dtype)[0].item(), term.dtype)
+        if term.op == "number":
+            return self.loops.number(term.params[0], term.dtype)
         if term.op == "position":
             first = self.loops.pointer(term.operand).address() + self._offset(term.operand)
             first, steps = first.astype(term.dtype), self._steps(term.operand)

@@ -19,6 +19,7 @@ from graphc.backends.native.builder import (
     Value,
 )
 from graphc.backends.native.records import SLICES
+from graphc.ir import DType
 from graphc.schedule import cost
 from graphc.schedule.kernel import Kernel
 
@@ -93,6 +94,10 @@ class Loops:
     def pointer(self, operand: int) -> Pointer:
         """The address of an operand's first element."""
         return self._pointers[operand] if self._pointers else self._table.load_pointer(operand)
+
+    def number(self, position: int, dtype: DType) -> Value:
+        """One of the launch's numbers, which follow the operands' addresses."""
+        return self._table.offset(len(self.kernel.accesses) + position, INT64).load(dtype)
 
     def extent(self, *axes: int) -> Value:
         """The number of points on the axes."""
