@@ -31,7 +31,8 @@ _FAR = 1024
 # Short blocks leave room for wide bands, and a far factor is copied once for each band.
 _DEPTH_OF_FAR_ROWS = 128
 # The bytes across a band, and in all of it. The left factor is read once for each band.
-_NARROWEST_BAND, _WIDEST_BAND, _LARGEST_BAND = 256, 2048, SCRATCH_BYTES // 2
+_NARROWEST_BAND, _WIDEST_BAND = 256, 2048
+_AMPLE_BAND, _LARGEST_BAND = 256 * 1024, SCRATCH_BYTES // 2
 
 
 class Blocking:
@@ -71,7 +72,7 @@ class Blocking:
         self.may_pack = self.must_pack or (is_spread and is_long and rows >= ROWS_WORTH_PACKING)
         self.packs_left = is_far and is_long and [self.left[n] for n in self.rows] == [1]
 
-        room = min(target.l2_bytes // 4, _LARGEST_BAND)
+        room = _room_for_band(target.l2_bytes)
         deepest = _DEPTH_OF_FAR_ROWS if is_far else _DEEPEST_BLOCK
         first, self.block, steps = self._cut(depth, min(room // _NARROWEST_BAND, deepest))
         self.outside = self._countable(depth[:first])
@@ -141,6 +142,11 @@ class Blocking:
         fits = columns % self.lanes == 0 or (target.has_masks and columns > self.lanes)
         is_plain = store.mode in ("set", "accumulate") and strides[self.lane] == 1
         return store if is_plain and self.is_matrix(strides) and fits else None
+
+
+def _room_for_band(l2_bytes: int) -> int:
+    """A quarter of the cache, or up to half of a small one, where narrow bands would cost more."""
+    return min(max(l2_bytes // 4, _AMPLE_BAND), l2_bytes // 2, _LARGEST_BAND)
 
 
 def _most_vectors(registers: int) -> int:
