@@ -1,31 +1,32 @@
-"""Runs each system on each workload, one process at a time, and checks their results."""
+"""Runs each system on each workload, in turns, and checks their results."""
 
 import importlib.util
-import pickle
+import itertools
 import sys
 import tempfile
-from contextlib import ExitStack
+from collections.abc import Generator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from time import perf_counter
+from typing import Any
 
 import numpy as np
 
 from benchmarks.compare import dissenters
-from benchmarks.process import ProcessFailed, isolated
+from benchmarks.process import ProcessFailed, isolated, stepwise
 from benchmarks.systems import SYSTEMS
 from benchmarks.timing import seconds
-from benchmarks.worker import Measurement, measure_cases, time_first_call
+from benchmarks.worker import STEPS, Measurement, measure_cases, time_first_call
 from benchmarks.workload import Case
 
 
 @dataclass(frozen=True)
 class Settings:
-    """`timeout` is the seconds that one system may spend on one case."""
+    """`window` is the seconds of one turn at timing; `timeout` limits it, and a first call."""
 
     threads: int
     device: str = "cpu"
-    window: float = 0.5
+    window: float = 0.2
     timeout: float = 90
     peer_caches: Path | None = None
 
@@ -75,63 +76,69 @@ def run(groups: list[list[Case]], systems: list[str], settings: Settings) -> lis
 def _run_group(
     cases: list[Case], systems: list[str], settings: Settings, peer_caches: Path
 ) -> list[Row]:
+    names = [
+        name
+        for name in systems
+        if settings.device in SYSTEMS[name].devices
+        and hasattr(cases[0].module, f"on_{SYSTEMS[name].package}")
+    ]
     rows = [Row(case, {}) for case in cases]
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in systems:
-            system = SYSTEMS[name]
-            if settings.device not in system.devices:
-                continue
-            if not hasattr(cases[0].module, f"on_{system.package}"):
-                continue
-            folder = Path(scratch, name)
-            folder.mkdir()
-            cache = folder / "cache" if name == "graphc" else peer_caches / name
-            start = perf_counter()
-            for row, measurement in zip(rows, _measure(name, cases, settings, folder, cache)):
-                row.systems[name] = measurement
-            _show_progress(name, rows, perf_counter() - start)
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        folders = {name: Path(scratch, name) for name in names}
+        caches = {name: peer_caches / name for name in names} | {"graphc": Path(scratch, "cache")}
+        steps = {
+            name: stack.enter_context(closing(_steps(name, cases, settings, folder, caches[name])))
+            for name, folder in folders.items()
+        }
         for index, row in enumerate(rows):
-            _check(row, {name: Path(scratch, name, f"{index}.npz") for name in row.seconds})
+            for _, name in itertools.product(range(STEPS), names):
+                row.systems[name] = next(steps[name])
+            _check(row, {name: folders[name] / f"{index}.npz" for name in row.seconds})
+            _show_progress(row)
+        stack.close()
+        if "graphc" in rows[0].seconds:
+            _time_warm_start(rows[0], settings, caches["graphc"])
+
+    # Only a group's first case met a fresh process, so only its first call is a true one.
+    for row in rows[1:]:
+        for measurement in row.systems.values():
+            measurement.first_call = None
     return rows
 
 
-def _measure(
+def _steps(
     name: str, cases: list[Case], settings: Settings, folder: Path, cache: Path
-) -> list[Measurement]:
-    if importlib.util.find_spec(SYSTEMS[name].package) is None:
-        return [Measurement("not installed") for _ in cases]
-    threads, timeout = settings.threads, settings.timeout * len(cases)
-    environment = SYSTEMS[name].environment(str(cache))
-    unfinished = Measurement("failed")
-    try:
+) -> Generator[Measurement, None, None]:
+    """The steps of `measure_cases`. If its process fails, each remaining one says why."""
+    fault = Measurement("not installed")
+    if importlib.util.find_spec(SYSTEMS[name].package) is not None:
+        folder.mkdir()
         job = (name, settings.device, cases, settings.window, folder)
-        isolated(measure_cases, *job, threads=threads, timeout=timeout, environment=environment)
-    except ProcessFailed as error:
-        unfinished = Measurement("timed out" if error.timed_out else "failed", str(error))
-    files = [folder / f"{index}.pickle" for index in range(len(cases))]
-    found = [pickle.loads(file.read_bytes()) if file.exists() else unfinished for file in files]
-
-    # Only a group's first case met a fresh process, so only its first call is a true one.
-    for later in found[1:]:
-        later.first_call = None
-    if name == "graphc" and found[0].status == "ok":
         try:
-            found[0].cached_first_call = isolated(
-                time_first_call,
-                *(name, settings.device, cases[0]),
-                threads=threads,
-                timeout=timeout,
-                environment=environment,
-            )
+            yield from stepwise(measure_cases, *job, **_limits(name, settings, cache))
         except ProcessFailed as error:
-            found[0].status, found[0].detail = "failed", f"with a warm cache: {error}"
-    return found
+            fault = Measurement("timed out" if error.timed_out else "failed", str(error))
+    yield from itertools.repeat(fault)
 
 
-def _show_progress(name: str, rows: list[Row], elapsed: float) -> None:
-    found = [row.systems[name] for row in rows]
-    calls = ", ".join(seconds(m.call.median) if m.call else m.status for m in found)
-    print(f"{rows[0].case.workload}, {name}: {calls} (took {elapsed:.0f} s)", file=sys.stderr)
+def _time_warm_start(row: Row, settings: Settings, cache: Path) -> None:
+    found, job = row.systems["graphc"], ("graphc", settings.device, row.case)
+    try:
+        limits = _limits("graphc", settings, cache)
+        found.cached_first_call = isolated(time_first_call, *job, **limits)
+    except ProcessFailed as error:
+        found.status, found.detail = "failed", f"with a warm cache: {error}"
+
+
+def _limits(name: str, settings: Settings, cache: Path) -> dict[str, Any]:
+    environment = SYSTEMS[name].environment(str(cache))
+    return {"threads": settings.threads, "timeout": settings.timeout, "environment": environment}
+
+
+def _show_progress(row: Row) -> None:
+    found = row.systems.items()
+    calls = (f"{name} {seconds(m.call.median) if m.call else m.status}" for name, m in found)
+    print(f"{row.case.label}: {', '.join(calls)}", file=sys.stderr)
 
 
 def _check(row: Row, files: dict[str, Path]) -> None:

@@ -14,7 +14,7 @@ from benchmarks.systems import SYSTEMS
 from benchmarks.timing import megabytes, seconds
 from benchmarks.worker import Measurement
 
-# A median is marked where the middle half of its samples spans more than this share of it.
+# A median is marked where the middle half of its turns spans more than this share of it.
 NOISY = 0.2
 
 

@@ -21,14 +21,13 @@ from benchmarks.peak import peak_flops
 from benchmarks.process import ProcessFailed, cores, exit_on_termination, isolated
 from benchmarks.report import table
 from benchmarks.systems import SYSTEMS
-from benchmarks.timing import megabytes, seconds, time_calls
+from benchmarks.timing import TURNS, megabytes, seconds, time_calls
 from benchmarks.workload import Case
 from graphc import graph, optim
 
 T = TypeVar("T")
 
 TIMEOUT = 300
-TURNS = 8
 LARGE_WORKLOADS = ("logreg", "elementwise", "mlp", "cnn", "pinn", "transformer", "batch_eval")
 # Ten times the job may cost this much more: a little over ten, for caches and noise.
 GROWTH_ALLOWED = 13
@@ -167,7 +166,7 @@ def _median_call(function: Callable[..., Any], *args: Any) -> float:
 
 
 def _best_in_turns(timers: Sequence[Callable[[], float]]) -> list[float]:
-    """The least result of each. They take turns, since a shared machine is slow for seconds."""
+    """The least result of each, as they take turns."""
     return [min(own) for own in zip(*([timer() for timer in timers] for _ in range(TURNS)))]
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import resource
-import statistics
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,9 +11,13 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 # A loop of calls this long hides the timer, yet is seldom hit by another process.
 LOOP_SECONDS = 1e-3
 FEWEST_LOOPS = 3
+# A shared machine is slow for seconds at a time, so rivals are timed in this many turns.
+TURNS = 8
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,11 @@ class Timing:
     median: float
     fastest: float
     spread: float
+
+    @classmethod
+    def of(cls, samples: Sequence[float]) -> "Timing":
+        low, median, high = np.quantile(samples, [0.25, 0.5, 0.75]).tolist()
+        return cls(median, min(samples), (high - low) / median)
 
 
 def time_calls(
@@ -56,8 +64,7 @@ def time_calls(
             samples.append(loop(calls))
     finally:
         gc.enable()
-    low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
-    return Timing(median, min(samples), (high - low) / median)
+    return Timing.of(samples)
 
 
 class MemoryWatch:

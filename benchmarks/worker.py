@@ -1,7 +1,7 @@
 """What runs in a system's own process."""
 
-import pickle
 import traceback
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
@@ -11,10 +11,14 @@ import numpy as np
 
 from benchmarks.compare import CHANGE
 from benchmarks.systems import SYSTEMS, System
-from benchmarks.timing import MemoryWatch, Timing, time_calls
+from benchmarks.timing import TURNS, MemoryWatch, Timing, time_calls
 from benchmarks.workload import Call, Case, Data
 
 CHECKED_STEPS = 3
+STEPS = 1 + TURNS
+"""The first call, and then the turns at timing. Each gives the measurement so far."""
+# A system whose calls take seconds skips its remaining turns after this long.
+_MOST_SECONDS = 20
 
 
 @dataclass
@@ -29,15 +33,20 @@ class Measurement:
     peak_memory: int | None = None
 
 
-def measure_cases(name: str, device: str, cases: list[Case], window: float, folder: Path) -> None:
-    """Writes `i.pickle` and `i.npz` as case `i` ends, so that a crash loses only the rest."""
+def measure_cases(
+    name: str, device: str, cases: list[Case], window: float, folder: Path
+) -> Iterator[Measurement]:
+    """Takes `STEPS` steps for each case, and writes the results of case `i` to `i.npz`."""
     system = SYSTEMS[name](device)
     for index, case in enumerate(cases):
-        try:
-            measurement = _measure(system, case, window, folder / f"{index}.npz")
-        except Exception:
-            measurement = Measurement("failed", traceback.format_exc(limit=-4))
-        (folder / f"{index}.pickle").write_bytes(pickle.dumps(measurement))
+        steps = _measure(system, case, window, folder / f"{index}.npz")
+        measurement = Measurement("failed")
+        for _ in range(STEPS):
+            try:
+                measurement = next(steps, measurement)
+            except Exception:
+                measurement = Measurement("failed", traceback.format_exc(limit=-4))
+            yield measurement
 
 
 def time_first_call(name: str, device: str, case: Case) -> float:
@@ -53,7 +62,7 @@ def _first_call(system: System, case: Case, data: Data) -> tuple[Call, Any, floa
     return call, outputs, perf_counter() - start
 
 
-def _measure(system: System, case: Case, window: float, results: Path) -> Measurement:
+def _measure(system: System, case: Case, window: float, results: Path) -> Iterator[Measurement]:
     data = case.data()
     placed = system.place(data)
     initial = {name: np.copy(weight) for name, weight in data.weights.items()}
@@ -68,10 +77,15 @@ def _measure(system: System, case: Case, window: float, results: Path) -> Measur
     arrays |= {CHANGE + key: system.to_numpy(x) - initial[key] for key, x in call.state().items()}
     np.savez(results, allow_pickle=False, **arrays)
     del arrays, outputs
+    yield Measurement(first_call=first_call)
 
-    timing = time_calls(call.function, call.args, window, system.wait)
-    peak = memory.peak_bytes() if system.device == "cpu" else system.peak_device_bytes()
-    return Measurement(call=timing, first_call=first_call, peak_memory=peak)
+    medians, spent = [], 0.0
+    while spent < _MOST_SECONDS + TURNS * window:
+        start = perf_counter()
+        medians.append(time_calls(call.function, call.args, window, system.wait).median)
+        spent += perf_counter() - start
+        peak = memory.peak_bytes() if system.device == "cpu" else system.peak_device_bytes()
+        yield Measurement(call=Timing.of(medians), first_call=first_call, peak_memory=peak)
 
 
 def flatten(outputs: Any) -> list[Any]:

@@ -1,15 +1,16 @@
 """The benchmark times the right mathematics, and its harness notices a wrong result."""
 
+import heapq
 import time
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from benchmarks import report, workload
+from benchmarks import harness, report, workload
 from benchmarks.compare import CHANGE, difference, dissenters
 from benchmarks.harness import Row
-from benchmarks.process import ProcessFailed, isolated
+from benchmarks.process import ProcessFailed, isolated, stepwise
 from benchmarks.systems import Graphc
 from benchmarks.timing import Timing
 from benchmarks.worker import Measurement, flatten
@@ -257,3 +258,20 @@ def test_a_process_that_overruns_is_stopped():
     with pytest.raises(ProcessFailed) as caught:
         isolated(time.sleep, 60, threads=1, timeout=0.1)
     assert caught.value.timed_out
+
+
+def test_a_process_gives_its_steps_until_it_fails():
+    steps = stepwise(heapq.merge, [1, 2, "three"], [5], threads=1, timeout=60)
+    assert [next(steps), next(steps)] == [1, 2]
+    with pytest.raises(ProcessFailed, match="TypeError"):
+        next(steps)
+
+
+def test_a_case_that_fails_leaves_the_next_one_its_turns():
+    cases = [Case("rosenbrock", {"unknowns": n}) for n in (3, -1, 5)]
+    rows = harness.run([cases], ["graphc"], harness.Settings(threads=1, window=0.001))
+    first, failed, last = (row.systems["graphc"] for row in rows)
+    assert [first.status, failed.status, last.status] == ["ok", "failed", "ok"]
+    assert "negative dimensions" in failed.detail
+    assert None not in (first.call, first.first_call, first.cached_first_call, last.call)
+    assert last.first_call is None

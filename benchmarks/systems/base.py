@@ -20,7 +20,7 @@ class System:
 
     @staticmethod
     def environment(cache: str) -> dict[str, str]:
-        """The variables that make the system keep its compiled code in the folder `cache`."""
+        """The variables of its process. They make it keep compiled code in the folder `cache`."""
         return {}
 
     def place(self, data: Data) -> Data:

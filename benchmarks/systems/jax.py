@@ -27,6 +27,11 @@ class Jax(System):
         # Handing a call to another thread costs more than a small call does.
         jax.config.update("jax_cpu_enable_async_dispatch", False)
 
+    @staticmethod
+    def environment(cache: str) -> dict[str, str]:
+        # It would take most of a GPU's memory at once, and the others are on the device too.
+        return {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+
     def place(self, data: Data) -> Data:
         self.jax.config.update("jax_enable_x64", any(x.dtype == np.float64 for x in data.feeds))
         weights = {name: self.array(w) for name, w in data.weights.items()}
