@@ -132,6 +132,15 @@ def test_a_padded_sum_reads_nothing_past_a_ragged_row(processor, dtype):
     np.testing.assert_array_equal(total, data.sum(0))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16"])
+def test_column_totals_that_fill_eight_registers_equal_numpys(processor, dtype):
+    x, data = graph.Placeholder((5, 256), True, dtype), whole_numbers((9, 5, 256), dtype)
+    fetches = [graph.Pad(x[:, 3:-2], ((1, 2), (2, 3))).sum(0), x.max(0), graph.BatchSum(x[1])]
+    padded = np.pad(data[:, :, 3:-2], ((0, 0), (1, 2), (2, 3)))
+    for fetch, wanted in zip(fetches, [padded.sum(1), data.max(1), data[:, 1].sum(0)]):
+        np.testing.assert_array_equal(graph.run(fetch, {x: data}, backend="native"), wanted)
+
+
 def test_one_program_is_right_at_every_batch_size(processor):
     x = graph.Placeholder((40,), batched=True, dtype="float32")
     w = whole_numbers((40, 90), "float32")

@@ -31,6 +31,7 @@ _ENOUGH_UNITS = 16
 _POINTS_PER_UNIT = 1 << 26  # An interrupt waits for the end of a unit.
 _FEWEST_ROWS = 4
 _USUAL_EXAMPLES = 8
+_SUMS_IN_FLIGHT = 8  # A core starts two multiply-adds a cycle, and each takes four.
 
 
 def emit_map(loops: Loops) -> None:
@@ -66,6 +67,12 @@ class _Map:
             return UNROLLED
         if not self.reduced or not self.is_short:
             return 1
+        # Wider steps would leave the threads fewer to share.
+        may_be_shared = self.kernel.is_divisible and not self.kernel.shares_reduction
+        is_one_total_each = axis.kind == "parallel" and len(self.reductions) == 1
+        fits = axis.size % (_SUMS_IN_FLIGHT * self.loops.lanes) == 0
+        if is_one_total_each and fits and not may_be_shared and self.loops.is_short(self.outer):
+            return _SUMS_IN_FLIGHT
         is_long = axis.size >= UNROLLED * self.loops.lanes
         has_light_end = axis.kind == "parallel" and self.loops.is_short(self.outer)
         return UNROLLED if is_long or has_light_end else 1
