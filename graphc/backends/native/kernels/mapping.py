@@ -67,14 +67,13 @@ class _Map:
             return UNROLLED
         if not self.reduced or not self.is_short:
             return 1
+        has_light_end = axis.kind == "parallel" and self.loops.is_short(self.outer)
         # Wider steps would leave the threads fewer to share.
         may_be_shared = self.kernel.is_divisible and not self.kernel.shares_reduction
-        is_one_total_each = axis.kind == "parallel" and len(self.reductions) == 1
         fits = axis.size % (_SUMS_IN_FLIGHT * self.loops.lanes) == 0
-        if is_one_total_each and fits and not may_be_shared and self.loops.is_short(self.outer):
+        if has_light_end and len(self.reductions) == 1 and fits and not may_be_shared:
             return _SUMS_IN_FLIGHT
         is_long = axis.size >= UNROLLED * self.loops.lanes
-        has_light_end = axis.kind == "parallel" and self.loops.is_short(self.outer)
         return UNROLLED if is_long or has_light_end else 1
 
     def emit(self) -> None:
