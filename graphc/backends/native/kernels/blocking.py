@@ -11,6 +11,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from graphc.backends.native.kernels.loops import UNROLLED
 from graphc.backends.native.records import SCRATCH_BYTES
 from graphc.backends.native.target import Target
 from graphc.schedule.kernel import Kernel, Store
@@ -79,6 +80,9 @@ class Blocking:
         self.inside = depth[first:]
         """The depth axes that a tile runs over: of the first, `block` steps, or all if None."""
         self.band = self.width * self._panels(min(room // max(steps, 1), _WIDEST_BAND))
+        joined = math.lcm(UNROLLED, self.vectors)
+        self.step = self.vectors if self.band % (joined * self.lanes) else joined
+        """The vectors that bands start at whole numbers of, and that threads share out."""
         self.stretch = RIGHT_COPY // self._bytes(self.height * self.band) * self.height
         """The rows whose sums are kept from one block of the depth to the next."""
 

@@ -41,7 +41,7 @@ def for_each_piece(loops: Loops, plan: Blocking, emit: Callable[[Loops, Piece], 
         if plan.is_one_panel:
             left, right = inner.const(0), own.extent(plan.lane)
         emit(own, Piece(product, (top, bottom), (left, right)))
-    shape = (products, rows, columns, plan.height, plan.vectors, plan.band // plan.width)
+    shape = (products, rows, columns, plan.height, plan.step, plan.band // plan.lanes // plan.step)
     fn.call(_divider(fn, plan.lanes), *fn.params, fn.address(inner.symbol), *shape)
 
 

@@ -143,8 +143,7 @@ class _Product:
         extent, is_short, lanes = loops.extent(plan.lane), loops.is_short(terms), plan.lanes
         within = None if plan.is_one_panel else band.columns
         if (is_short or loops.is_chain(terms)) and extent.constant:
-            # A band starts at a whole number of these steps.
-            lanes *= UNROLLED if plan.is_one_panel else math.gcd(UNROLLED, plan.vectors)
+            lanes *= UNROLLED if plan.is_one_panel else math.gcd(UNROLLED, plan.step)
         with self.fn.loop(*rows) as row:
             line = sums.start.offset((row - rows[0]) * sums.pitch - band.columns[0], plan.dtype)
             counters = (*band.counters, Counter(plan.rows, row))
