@@ -6,15 +6,27 @@ import math
 
 from graphc.backends.scalar import coefficients
 from graphc.backends.scalar.extended import Extended
-from graphc.backends.scalar.floats import bits, limits, polynomial, power_of_two, rounder, scale
+from graphc.backends.scalar.floats import (
+    bias,
+    bits,
+    from_field,
+    limits,
+    polynomial,
+    power_of_two,
+    rounder,
+    scale,
+)
 from graphc.backends.scalar.protocol import Value
 
 _LN2 = math.log(2)
 
 
-def _reduce(x: Value, steps: int = 1) -> tuple[Value, Value, Value]:
-    """A multiple `n` of `1 / steps`, the rest `x - n * log(2)`, and `n * steps` in low bits."""
-    fma, offset = x.fn.fma, rounder(x) / steps
+def _reduce(x: Value, steps: int = 1, first: int = 0) -> tuple[Value, Value, Value]:
+    """A multiple `n` of `1 / steps`, the rest `x - n * log(2)`, and bits that count the steps.
+
+    The low ones hold `first + n * steps`.
+    """
+    fma, offset = x.fn.fma, (rounder(x) + first) / steps
     shifted = fma(x, 1 / _LN2, offset)
     n = shifted - offset
     high, low = coefficients.LN2[x.dtype.itemsize]
@@ -52,32 +64,40 @@ def _below_overflow(x: Value) -> Value:
     return x.fn.minimum((limits(x).maxexp + 2) * _LN2, x)
 
 
-def _exp_of_capped(x: Value) -> Value:
+def _unless_vanishing(x: Value, power: Value) -> Value:
     # Selecting zero costs no more than a lower cap, and spares the processor a slow underflow.
     vanishes = x < (limits(x).minexp - limits(x).nmant - 1) * _LN2
-    return x.fn.select(vanishes, 0, scale(*exp_parts(x)))
+    return x.fn.select(vanishes, 0, power)
 
 
 def exp(x: Value) -> Value:
-    return _exp_of_capped(_below_overflow(x))
+    x = _below_overflow(x)
+    return _unless_vanishing(x, scale(*exp_parts(x)))
 
 
 def decay(x: Value) -> Value:
     """`exp(-abs(x))`, which sigmoid and softplus share."""
-    return _exp_of_capped(-abs(x))
+    x = -abs(x)
+    if x.fn.shortcuts:
+        return _unless_vanishing(x, scale(*exp_parts(x)))
+    # No result is large, so one power of two will do, if it is lifted clear of the denormals.
+    lift = int(limits(x).nmant) + 2
+    _, rest, field = _reduce(x, first=bias(x) + lift)
+    lowered = polynomial(rest, [c / 2**lift for c in coefficients.EXP[x.dtype.itemsize]])
+    return _unless_vanishing(x, lowered * from_field(field, x))
 
 
-def _expm1_parts(x: Value) -> tuple[Value, Value]:
-    """`p` and `n` with `exp(x) == (1 + p) * 2 ** n`."""
-    n, rest, _ = _reduce(x)
-    series = polynomial(rest, coefficients.EXPM1[x.dtype.itemsize])
-    return x.fn.fma(rest * rest, series, rest), n
+def _small_expm1(x: Value, rate: int = 1) -> Value:
+    """`expm1(rate * x) / rate`, where that argument is at most half of log(2) in size."""
+    terms = [c * rate**k for k, c in enumerate(coefficients.EXPM1[x.dtype.itemsize], 1)]
+    return x.fn.fma(x * x, polynomial(x, terms), x)
 
 
 def expm1(x: Value) -> Value:
     fn, info = x.fn, limits(x)
     capped = fn.maximum(-(info.nmant + 3) * _LN2, fn.minimum((info.maxexp + 0.25) * _LN2, x))
-    p, n = _expm1_parts(capped)
+    n, rest, _ = _reduce(capped)
+    p = _small_expm1(rest)
     half = power_of_two(n - 1)  # The whole power may overflow where the result does not.
     return fn.select(abs(x) < float(info.eps) / 4, x, 2 * fn.fma(p, half, half - 0.5))
 
@@ -95,10 +115,13 @@ def tanh(x: Value) -> Value:
         terms = [fn.lookup(table, x.dtype, piece) for table in coefficients.TANH_PIECES]
         return fn.copysign(polynomial(size, terms), x)
     size = fn.minimum((limits(x).nmant + 5) * _LN2 / 2, abs(x))
-    p, n = _expm1_parts(size + size)
-    power = power_of_two(n)
-    grown = fn.fma(p, power, power - 1)
-    return fn.copysign(grown / (grown + 2), x)
+    offset = rounder(x) + bias(x)
+    shifted = fn.fma(size, 2 / _LN2, offset)
+    # One float of log(2) is enough: tanh flattens faster than its error grows.
+    rest = fn.fma(shifted - offset, -_LN2 / 2, size)
+    power = from_field(bits(shifted), x)
+    half = fn.fma(_small_expm1(rest, 2), power, fn.fma(power, 0.5, -0.5))  # expm1(2 * size) / 2
+    return (bits(half / (half + 1)) | (bits(x) ^ bits(abs(x)))).view(x.dtype)
 
 
 def _half_exp(x: Value) -> Value:

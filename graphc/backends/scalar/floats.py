@@ -20,6 +20,11 @@ def bits(x: Value) -> Value:
     return x.view(f"u{x.dtype.itemsize}")
 
 
+def bias(x: Value) -> int:
+    """What a float's exponent field holds beyond the exponent."""
+    return int(limits(x).maxexp) - 1
+
+
 def rounder(x: Value) -> float:
     """Adding this to a small float rounds it to a whole number, which is then its lowest bits."""
     return 1.5 * 2.0 ** int(limits(x).nmant)
@@ -27,30 +32,32 @@ def rounder(x: Value) -> float:
 
 def polynomial(x: Value, coefficients: Sequence[Value | float]) -> Value:
     """Horner's rule, for two or more coefficients with the constant term first."""
-    result = x.fn.fma(coefficients[-1], x, coefficients[-2])
+    fn = x.fn
+    result = fn.fma(coefficients[-1], x, coefficients[-2])
     for coefficient in reversed(coefficients[:-2]):
-        result = x.fn.fma(result, x, coefficient)
+        result = fn.fma(fn.abreast(result), x, coefficient)
     return result
+
+
+def from_field(field: Value, like: Value) -> Value:
+    """The power of two whose biased exponent is in the low bits of `field`."""
+    return (field << limits(like).nmant).view(like.dtype)
 
 
 def power_of_two(exponent: Value) -> Value:
     """`2 ** exponent`, for a whole float for which that is a normal number."""
     if shortcuts := exponent.fn.shortcuts:
         return shortcuts.scale(exponent.like(1), exponent)
-    info = limits(exponent)
-    biased = bits(exponent + (rounder(exponent) + info.maxexp - 1))
-    return (biased << info.nmant).view(exponent.dtype)
+    return from_field(bits(exponent + (rounder(exponent) + bias(exponent))), exponent)
 
 
 def scale(x: Value, exponent: Value) -> Value:
     """`x * 2 ** exponent`, for a whole float of up to twice the range of exponents."""
     if shortcuts := x.fn.shortcuts:
         return shortcuts.scale(x, exponent)
-    info = limits(x)
-    twice_biased = bits(exponent + (rounder(x) + 2 * (info.maxexp - 1)))
+    twice_biased = bits(exponent + (rounder(x) + 2 * bias(x)))
     half = twice_biased >> 1
-    first, second = ((part << info.nmant).view(x.dtype) for part in (half, twice_biased - half))
-    return x * first * second
+    return x * from_field(half, x) * from_field(twice_biased - half, x)
 
 
 def split(x: Value) -> tuple[Value, Value]:
@@ -67,10 +74,9 @@ def split(x: Value) -> tuple[Value, Value]:
     normal = bits(fn.select(is_denormal, x * 2.0**info.nmant, x))
     # Adding half the range of the fraction carries into the exponent from 1.5 on.
     field = (normal + (1 << info.nmant - 1)) >> info.nmant
-    bias = info.maxexp - 1
-    mantissa = (normal - ((field - bias) << info.nmant)).view(x.dtype)
+    mantissa = (normal - ((field - bias(x)) << info.nmant)).view(x.dtype)
     offset = x.like(rounder(x))
-    exponent = (bits(offset) | field).view(x.dtype) - (rounder(x) + bias)
+    exponent = (bits(offset) | field).view(x.dtype) - (rounder(x) + bias(x))
     exponent = fn.select(is_denormal, exponent - info.nmant, exponent)
     exponent = fn.select(x < math.inf, exponent, x)
     return mantissa, fn.select(x <= 0, fn.select(x == 0, x.like(-math.inf), math.nan), exponent)

@@ -114,6 +114,9 @@ class Builder(Protocol[V]):
     def copysign(self, size: V | float, sign: V) -> V: ...
     def round(self, x: V, direction: Literal["floor", "ceil", "roundeven"]) -> V: ...
 
+    def abreast(self, x: V) -> V:
+        """`x` itself. If it spans several registers, all are computed before any is used."""
+
     def lookup(self, table: Sequence[float], dtype: DTypeLike, index: V) -> V:
         """`table[index % len(table)]`, for a length that is a power of two."""
 

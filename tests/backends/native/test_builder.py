@@ -2,6 +2,7 @@ import ctypes
 import itertools
 import operator
 import random
+import re
 
 import numpy as np
 import pytest
@@ -9,7 +10,12 @@ from numpy.testing import assert_array_equal
 
 from graphc.backends.native import jit, target
 from graphc.backends.native.builder import FLOAT32, INT32, INT64, POINTER, UINT8, Module
-from tests.backends.harness import link, map_arrays, runnable
+from graphc.backends.scalar.floats import polynomial
+from tests.backends.harness import link, map_arrays, map_module, runnable
+
+AVX512 = target.Target(
+    "x86_64-unknown-linux-gnu", "icelake-server", "+avx512f,+avx512vl,+avx512dq,+avx512bw,+fma"
+)
 
 
 @pytest.fixture(params=["host", "avx2", "sse2"])
@@ -246,9 +252,7 @@ def test_misuse_is_refused_while_the_code_is_written():
 
 
 def test_a_register_tile_stays_in_512_bit_registers():
-    features = "+avx512f,+avx512vl,+avx512dq,+avx512bw,+fma"
-    chosen = target.Target("x86_64-unknown-linux-gnu", "icelake-server", features)
-    module = Module(chosen)
+    module = Module(AVX512)
     with module.function("main", [POINTER, POINTER, INT64]) as fn:
         a, b, depth = fn.params
         tile = {cell: fn.var(fn.const(0, FLOAT32, 16)) for cell in np.ndindex(6, 4)}
@@ -259,8 +263,26 @@ def test_a_register_tile_stays_in_512_bit_registers():
                 total.set(fn.fma(left, right, total.get()))
         for position, total in enumerate(tile.values()):
             a.offset(16 * position, FLOAT32).store(total.get())
-    text = jit.assembly(str(module), chosen)
+    text = jit.assembly(str(module), AVX512)
     products = [line for line in text.splitlines() if "vfmadd" in line]
     assert len(products) == 24
     assert all("zmm" in line for line in products)
     assert "rsp" not in text
+
+
+@pytest.mark.parametrize("lanes", [1, 8, 12, 16, 32, 64, 256])
+def test_keeping_registers_abreast_changes_no_number(cpu, lanes):
+    arrays = [np.arange(300, dtype=dtype) for dtype in (np.float32, np.float64)]
+    got = map_arrays(lambda *xs: {x.dtype: x.fn.abreast(x + 1) * 2 for x in xs}, arrays, lanes, cpu)
+    for array in arrays:
+        assert_array_equal(got[array.dtype], 2 * array + 2, strict=True)
+
+
+@pytest.mark.parametrize("name", ["avx2", "avx512", "aarch64"])
+def test_the_steps_of_a_polynomial_alternate_between_registers(name):
+    chosen = AVX512 if name == "avx512" else target.named(name)
+    lanes = 4 * chosen.vector_bytes // FLOAT32.itemsize
+    module, _ = map_module(lambda x: {"y": polynomial(x, range(2, 9))}, [FLOAT32], lanes, chosen)
+    runs = jit.assembly(str(module), chosen).split("APP")  # The marks around inline assembly.
+    steps = [len(re.findall("vfmadd|fmla", run)) for run in runs]
+    assert [count for count in steps if count] == [4] * 6

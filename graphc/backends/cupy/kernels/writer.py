@@ -174,6 +174,9 @@ class Function:
     def fma(self, a: Value | float, b: Value | float, c: Value | float) -> Value:
         return self.builtin("fma", a, b, c)
 
+    def abreast(self, x: Value) -> Value:
+        return x
+
     def sqrt(self, x: Value) -> Value:
         return self.builtin("sqrt", x)
 

@@ -131,6 +131,10 @@ class Function(ControlFlow):
             return self.intrinsic("fma", a, b, c)
         return a * b + c
 
+    def abreast(self, x: Value) -> Value:
+        """A float itself. If it spans several registers, all are computed before any is used."""
+        return special.abreast(x)
+
     def minimum(self, a: Operand, b: Operand) -> Value:
         """`a if a < b else b`: of floats, `b` if either is NaN."""
         a, b = self.unify(a, b)

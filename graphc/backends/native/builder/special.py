@@ -14,6 +14,7 @@ Direction: TypeAlias = Literal["floor", "ceil", "roundeven"]
 
 _REGISTER_BYTES = 64
 _SUFFIXES = {FLOAT32: "ps", FLOAT64: "pd"}
+_VECTOR_REGISTER = {"x86_64": "v", "aarch64": "w"}  # As a constraint of inline assembly.
 
 
 def round_whole(x: Value, direction: Direction) -> Value:
@@ -39,6 +40,25 @@ def lookup(table: Sequence[float], dtype: DType, index: Value) -> Value:
     low, high = fn.vector(table[:lanes], dtype), fn.vector(table[lanes:], dtype)
     name = f"x86.avx512.vpermi2var.{_SUFFIXES[dtype]}.512"
     return _by_register(lambda part: fn.intrinsic(name, low, part, high), lanes, index)
+
+
+def abreast(x: Value) -> Value:
+    """Passes the registers of `x` through one empty statement of assembly.
+
+    LLVM would finish a chain of steps on one register before it starts on the next, and the
+    processor does not look far enough ahead to overlap long chains.
+    """
+    fn, lanes = x.fn, x.fn.target.vector_bytes // x.dtype.itemsize
+    count, rest = divmod(x.lanes, lanes)
+    kind = _VECTOR_REGISTER.get(fn.target.architecture)
+    if kind is None or rest or not 1 < count <= fn.target.registers // 4:
+        return x
+    parts = [x.part(n * lanes, lanes) for n in range(count)]
+    types = "{" + ", ".join(part.type for part in parts) + "}"
+    ties = ",".join([f"={kind}"] * count + [str(n) for n in range(count)])
+    both = fn.emit(f'call {types} asm "", "{ties}"({", ".join(map(str, parts))})')
+    picks = (fn.emit(f"extractvalue {types} {both}, {n}") for n in range(count))
+    return fn.concatenate([part.renamed(pick) for part, pick in zip(parts, picks)])
 
 
 class Avx512:
