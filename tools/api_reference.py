@@ -75,6 +75,8 @@ def members(cls: type) -> Iterator[tuple[str, Any]]:
         return
     for name in dir(cls):
         member = inspect.getattr_static(cls, name)
+        if isinstance(member, property) and callable(member):  # A method that is forwarded.
+            member = inspect.unwrap(member)
         if not (inspect.isfunction(member) or isinstance(member, property)):
             continue
         owner = next(base for base in cls.__mro__ if name in vars(base))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
+from typing import Any
 
 from graphc.errors import BackendError
 from graphc.ir import Array, Batch, Variable, label
@@ -29,6 +30,27 @@ class Executable(ABC):
 
     bytes_per_example: int = 0
     """The working memory that each further example takes. The runtime cuts batches to bound it."""
+
+    def front(
+        self,
+        shortcut: Callable[..., Sequence[Array] | None],
+        count: int,
+        rebuild: Callable[[Sequence[Array]], Any],
+        otherwise: Callable[..., Any],
+    ) -> Callable[..., Any]:
+        """A function that tries `shortcut` on `count` arrays, and gives `rebuild` of its outputs.
+
+        Every other call goes to `otherwise`, as does one that the shortcut declines.
+        """
+
+        def call(*arrays: Any, **options: Any) -> Any:
+            if len(arrays) == count and not options:
+                outputs = shortcut(*arrays)
+                if outputs is not None:
+                    return rebuild(outputs)
+            return otherwise(*arrays, **options)
+
+        return call
 
     @abstractmethod
     def run(self, inputs: Sequence[Array], sizes: Mapping[Batch, int]) -> list[Array]:

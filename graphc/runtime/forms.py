@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence, ValuesView
 from types import NoneType
 from typing import Any, TypeAlias
@@ -56,8 +57,9 @@ def _kind(cls: type) -> type | None:
 class Form:
     """The nodes of a `signature`, and the function that puts their values in its form.
 
-    That function is one generated expression, since it runs on every call of a program. The
-    user's keys and classes reach it by name, never as text.
+    That function takes exactly one value for each output. It is a builtin or one generated
+    expression, since it runs on every call of a program. The user's keys and classes reach it by
+    name, never as text.
     """
 
     def __init__(self, signature: Hashable) -> None:
@@ -65,7 +67,9 @@ class Form:
         self.unconnected: list[Node] = []
         self._names: dict[str, Any] = {}
         expression = self._expression(signature)
-        self.rebuild: Rebuild = eval(f"lambda values: {expression}", self._names)
+        self.rebuild: Rebuild = _builtin(signature) or eval(
+            f"lambda values: {expression}", self._names
+        )
 
     def _expression(self, part: Any) -> str:
         if part is None:
@@ -88,3 +92,15 @@ class Form:
         name = f"name{len(self._names)}"
         self._names[name] = value
         return name
+
+
+def _builtin(signature: Any) -> Rebuild | None:
+    """What rebuilds one node, or a flat list or tuple of them, without a frame of Python."""
+
+    def is_output(part: Any) -> bool:
+        return isinstance(part, Node) and not isinstance(part, Unconnected)
+
+    if not isinstance(signature, tuple):
+        return operator.itemgetter(0) if is_output(signature) else None
+    kind, _, *items = signature
+    return kind if kind in (list, tuple) and all(map(is_output, items)) else None

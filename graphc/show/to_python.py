@@ -53,7 +53,7 @@ def to_python(fetches: Any, inputs: Sequence[Node], name: str = "f") -> str:
     checks = codes[len(form.outputs) :]
 
     body = Lines(repeat=0, always=dict.fromkeys(checks, "checked#"))
-    results = body.add(codes)
+    results = body.add(codes)[: len(form.outputs)]
     return speller.source(name, body.lines, code_of(form.rebuild(results)))
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +30,7 @@ from graphc.backends.native.records import (
     ENTRY,
     EXECUTE,
     FIRST_ARRAY_BASE,
+    FRONT,
     Array,
     Entry,
     State,
@@ -65,6 +67,27 @@ def define(module: Module) -> None:
         with fn.if_(_is(result.get(), python_object(fn, "None"))):
             call(fn, "Py_IncRef", result.get())
         fn.ret(result.get())
+    with module.function(FRONT, [POINTER, POINTER, INT64, POINTER], POINTER) as fn:
+        _front(fn, *fn.params)
+
+
+def _front(fn: Function, owner: Pointer, arguments: Pointer, count: Value, names: Pointer) -> None:
+    """`Executable.front`. Its `self` is the shortcut's own `self`, `rebuild` and `otherwise`."""
+
+    def held(position: int) -> Any:
+        return call(fn, "PyTuple_GetItem", owner, position)
+
+    with fn.if_(names.is_null()):
+        outputs = fn.call(fn.module.symbols[ENTRY], held(0), arguments, count)
+        with fn.if_(outputs.is_null()):
+            fn.ret(outputs)
+        with fn.if_(~_is(outputs, python_object(fn, "None"))):
+            (vector := fn.alloca(8)).store_pointer(outputs, 0)
+            result = call(fn, "PyObject_Vectorcall", held(1), vector, 1, fn.null())
+            call(fn, "Py_DecRef", outputs)
+            fn.ret(result)
+        call(fn, "Py_DecRef", outputs)
+    fn.ret(call(fn, "PyObject_Vectorcall", held(2), arguments, count, names))
 
 
 def _is(a: Pointer, b: Pointer) -> Value:

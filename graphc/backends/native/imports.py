@@ -29,6 +29,7 @@ _SIGNATURES: dict[str, tuple[list[Type], Type | None]] = {
     "PyEval_SaveThread": ([], POINTER),
     "PyList_GetItem": ([POINTER, INT64], POINTER),
     "PyObject_CallNoArgs": ([POINTER], POINTER),
+    "PyObject_Vectorcall": ([POINTER, POINTER, INT64, POINTER], POINTER),
     "PyThread_get_thread_ident": ([], INT64),
     "PyTuple_GetItem": ([POINTER, INT64], POINTER),
     "PyTuple_New": ([INT64], POINTER),

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from graphc.backends.native.builder import Pointer, Value
 
 # The symbols of the code that all programs share, and of the pool's memory.
-EXECUTE, CLAIM, ENTRY = "graphc_execute", "graphc_claim", "graphc_entry"
+EXECUTE, CLAIM = "graphc_execute", "graphc_claim"
+ENTRY, FRONT = "graphc_entry", "graphc_front"
 PARALLEL, POOL = "graphc_parallel", "graphc_pool"
 
 MAX_THREADS = 256

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from graphc.backends.native.image import Image, address
 from graphc.backends.native.records import Array, Entry
 
-_METH_FASTCALL = 0x80
+_METH_FASTCALL, _METH_KEYWORDS = 0x80, 0x02
+_FRONT_SIGNATURE = b"call(*arrays, **options)\n--\n\n"  # As `inspect` reads a builtin's.
 # NumPy's flags: C-contiguous and aligned, and then writable too.
 _READABLE = 0x001 | 0x100
 _WRITABLE = _READABLE | 0x400
@@ -22,12 +23,22 @@ _WRITABLE = _READABLE | 0x400
 
 def make_shortcut(function: int, image: Image, state: int, kept: object) -> Callable[..., Any]:
     """The function, which runs `image` in the arena at `state`, and keeps `kept` alive."""
+    method = _method(b"shortcut", function, _METH_FASTCALL, None)
+    return _bound(method, (*_tables(image, state), image, kept))
+
+
+def make_front(function: int, shortcut: Any, *others: Callable[..., Any]) -> Callable[..., Any]:
+    """`Executable.front` for a function from `make_shortcut`."""
+    method = _method(b"call", function, _METH_FASTCALL | _METH_KEYWORDS, _FRONT_SIGNATURE)
+    return _bound(method, (shortcut.__self__, *others))
+
+
+def _bound(method: _Method, owner: tuple[Any, ...]) -> Callable[..., Any]:
     signature = ctypes.PYFUNCTYPE(
         ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
     )
     make = signature(("PyCFunction_NewEx", ctypes.pythonapi))
-    owner = (*_tables(image, state), image, kept)
-    result: Callable[..., Any] = make(ctypes.addressof(_method(function)), owner, None)
+    result: Callable[..., Any] = make(ctypes.addressof(method), owner, None)
     return result
 
 
@@ -86,7 +97,7 @@ class _Method(ctypes.Structure):
 
 
 @functools.cache
-def _method(function: int) -> _Method:
-    method = _Method(b"shortcut", function, _METH_FASTCALL, None)
+def _method(name: bytes, function: int, flags: int, doc: bytes | None) -> _Method:
+    method = _Method(name, function, flags, doc)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(method))  # Functions read it as they die, at exit.
     return method
