@@ -88,6 +88,17 @@ def test_products_without_an_epilogue_equal_numpys(processor, spec, n, sizes):
     run_einsum(spec, n, sizes, "float32", epilogue=False)
 
 
+@pytest.mark.parametrize(("n", "steps", "width"), [(5, 150, 70), (37, 33, 259)])
+def test_a_wide_loops_weight_gradient_sums_over_steps_and_examples(processor, n, steps, width):
+    data = whole_numbers((n, steps, width), "float32")
+    x = graph.Placeholder((steps, width), True, "float32")
+    w = graph.Variable(value=np.eye(width, dtype="float32"))
+    _, sums = graph.Scan(lambda c, row: (c @ w + row,) * 2, np.zeros(width, "float32"), x)
+    got = graph.run(graph.Grad(sums, w, grad_y=x), {x: data}, backend="native")
+    before, after = data.cumsum(1) - data, data[:, ::-1].cumsum(1)[:, ::-1]
+    np.testing.assert_array_equal(got, np.tensordot(before, after, [(0, 1), (0, 1)]))
+
+
 def test_products_of_random_sizes_equal_numpys(effort, monkeypatch):
     specs = ["nk,kj->nj", "nk,jk->nj", "nk,nj->kj", "ik,ij->kj", "nik,nij->kj", "nik,nij->nkj"]
     sizes = [2, 7, 16, 33, 50, 128, 131, 256, 300, 517]

@@ -29,8 +29,9 @@ _TILES_PER_EPILOGUE = 2
 _DEEPEST_BLOCK = 1024
 # Rows that lie this many bytes apart compete for a few lines of each cache, and defeat prefetching.
 _FAR = 1024
-# Short blocks leave room for wide bands, and a far factor is copied once for each band.
-_DEPTH_OF_FAR_ROWS = 128
+# From this far apart, only a short block of them stays in the first cache. It leaves room for wide
+# bands too, and a far factor is copied once for each band.
+_APART, _SHORT_BLOCK = 256, 128
 # The bytes across a band, and in all of it. The left factor is read once for each band.
 _NARROWEST_BAND, _WIDEST_BAND = 256, 2048
 _AMPLE_BAND, _LARGEST_BAND = 256 * 1024, SCRATCH_BYTES // 2
@@ -53,7 +54,7 @@ class Blocking:
         parallel = self._countable(kernel.axes_of("parallel"))
         self.rows = tuple(n for n in parallel if self.left[n] and not self.right[n])
         self.groups = tuple(n for n in parallel if n != self.lane and n not in self.rows)
-        depth = sorted(kernel.axes_of("reduced"), key=lambda n: self.right[n] == 1)
+        depth = self._depth()
 
         self.vectors, self.height = self._tile_shape(target.registers)
         self.width = self.vectors * self.lanes
@@ -74,7 +75,8 @@ class Blocking:
         self.packs_left = is_far and is_long and [self.left[n] for n in self.rows] == [1]
 
         room = _room_for_band(target.l2_bytes)
-        deepest = _DEPTH_OF_FAR_ROWS if is_far else _DEEPEST_BLOCK
+        is_apart = self._bytes(self.left[depth[-1]]) >= _APART
+        deepest = _SHORT_BLOCK if is_apart else _DEEPEST_BLOCK
         first, self.block, steps = self._cut(depth, min(room // _NARROWEST_BAND, deepest))
         self.outside = self._countable(depth[:first])
         self.inside = depth[first:]
@@ -106,6 +108,16 @@ class Blocking:
     def _countable(self, axes: list[int]) -> tuple[int, ...]:
         """Of axes that are counted as one, only the outermost may vary in length."""
         return tuple(sorted(axes, key=lambda n: not self.kernel.axes[n].batched))
+
+    def _depth(self) -> list[int]:
+        """The reduced axes, outermost first. Only with the batch outside can a band be copied."""
+        axes = sorted(self.kernel.axes_of("reduced"), key=lambda n: self.right[n] == 1)
+        last = axes[-1]
+        may_move = self.kernel.axes[last].batched and 1 not in (self.left[last], self.right[last])
+        is_worth_it = self._count(self.rows) >= ROWS_WORTH_PACKING
+        if may_move and is_worth_it and self._count(tuple(axes[-2:-1])) >= _FEW_EXAMPLES:
+            return [last, *axes[:-1]]
+        return axes
 
     def _tile_shape(self, registers: int) -> tuple[int, int]:
         """It leaves registers for one step's factors."""
