@@ -152,6 +152,19 @@ def test_column_totals_that_fill_eight_registers_equal_numpys(processor, dtype):
         np.testing.assert_array_equal(graph.run(fetch, {x: data}, backend="native"), wanted)
 
 
+def test_functions_over_examples_are_right_at_every_ragged_end(processor):
+    x, t = graph.Placeholder((40,), True), graph.Placeholder((), True)
+    z = graph.Sigmoid(graph.ReduceSum(x, axis=-1))
+    totals = [graph.BatchSum(graph.Exp(k * t)) for k in (1, 2, 3)]
+    program = graph.compile([z, graph.Arctan2(t, z), *totals], [x, t], backend="native")
+    for n in (1, 7, 15, 16, 17, 33, 63, 100, 5001):
+        rows, ts = whole_numbers((n, 40), "float64"), np.linspace(-1, 1, n)
+        wanted = [s := 1 / (1 + np.exp(-rows.sum(1))), np.arctan2(ts, s)]
+        wanted += [np.exp(k * ts).sum() for k in (1, 2, 3)]
+        for got, expected in zip(program(rows, ts), wanted, strict=True):
+            np.testing.assert_allclose(got, expected, rtol=1e-13)
+
+
 def test_one_program_is_right_at_every_batch_size(processor):
     x = graph.Placeholder((40,), batched=True, dtype="float32")
     w = whole_numbers((40, 90), "float32")

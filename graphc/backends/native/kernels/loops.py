@@ -30,7 +30,8 @@ UNROLLED = 4
 
 # A body of up to this many cycles is short: loop overhead and latency show, and copies are cheap.
 _SHORT_BODY = 8.0
-_LONGEST_CHAIN = 48.0  # Copies of a longer body would take too long to compile.
+_LONGEST_CHAIN = 160.0  # Copies of a longer body would take too long to compile.
+_WORTH_A_COPY = 8  # The turns of a wide loop that pay for compiling its ragged end apart.
 _MOST_INLINED = 2
 _MOST_KEPT_ADDRESSES = 24
 
@@ -124,10 +125,10 @@ class Loops:
         return cost.arithmetic(self.kernel.terms[term] for term in terms) <= _SHORT_BODY
 
     def is_chain(self, terms: Sequence[int]) -> bool:
-        """Whether the terms are mostly a function or two, whose steps wait for each other."""
+        """Whether the terms hold a few functions of floats, whose steps wait for each other."""
         chosen = [self.kernel.terms[term] for term in terms]
         is_small = cost.arithmetic(chosen) <= _LONGEST_CHAIN and not self.outlines
-        return is_small and any(map(cost.is_long, chosen))
+        return is_small and any(cost.is_long(x) and x.dtype.kind == "f" for x in chosen)
 
     def blocks(
         self,
@@ -145,7 +146,9 @@ class Loops:
         start, stop = within or (fn.const(0), extent)
         size = None if extent.constant is None else int(extent.constant)
         is_ragged = size is None or (size > lanes and size % lanes)
-        if is_ragged and fn.target.has_masks and not is_short:
+        # One masked loop is the least code, but it takes only a register at a time.
+        is_unrolled = lanes > narrow and (size is None or size >= _WORTH_A_COPY * lanes)
+        if is_ragged and fn.target.has_masks and not is_short and not is_unrolled:
             yield from self._masked(axis, start, stop, narrow)
             return
         whole = divided(extent, lanes) * lanes

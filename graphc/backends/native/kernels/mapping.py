@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
 from graphc.backends.native.builder import FLOAT32, FLOAT64, Value, Variable
@@ -49,6 +49,8 @@ class _Map:
         self.others = [n for n in range(len(kernel.axes)) if n not in self.reduced]
         self.is_short = loops.is_short(self.inner)
         self.width = loops.lanes * self._unrolling()
+        self.height = loops.lanes * (UNROLLED if self._is_chain(self.outer, self._rows()) else 1)
+        """The rows that share an epilogue, when the lanes run along a reduced axis."""
         self.ranges: Ranges = {}
 
     def _widened(self, term: Term) -> Term:
@@ -60,12 +62,12 @@ class _Map:
     def _unrolling(self) -> int:
         """Several registers at a time hide the latency of a running total, or of a function."""
         lane = self.kernel.lane
-        if lane is None or self.kernel.axes[lane].batched or len(self.reductions) > 2:
+        if lane is None:
             return 1
-        axis = self.kernel.axes[lane]
-        if self.loops.is_chain(self.inner) and axis.size >= UNROLLED * self.loops.lanes:
+        if self._is_chain(self.inner, lane):
             return UNROLLED
-        if not self.reduced or not self.is_short:
+        axis = self.kernel.axes[lane]
+        if axis.batched or not self.reduced or not self.is_short or len(self.reductions) > 2:
             return 1
         has_light_end = axis.kind == "parallel" and self.loops.is_short(self.outer)
         # Wider steps would leave the threads fewer to share.
@@ -75,6 +77,14 @@ class _Map:
             return _SUMS_IN_FLIGHT
         is_long = axis.size >= UNROLLED * self.loops.lanes
         return UNROLLED if is_long or has_light_end else 1
+
+    def _is_chain(self, terms: Sequence[int], number: int | None) -> bool:
+        """Whether the terms wait for each other, on an axis that fills several registers."""
+        if number is None:
+            return False
+        axis = self.kernel.axes[number]
+        is_long = axis.batched or axis.size >= UNROLLED * self.loops.lanes
+        return is_long and self.loops.is_chain(terms)
 
     def emit(self) -> None:
         lane = self.kernel.lane
@@ -102,7 +112,7 @@ class _Map:
         def unit(axis: int) -> int:
             if axis == kernel.lane:
                 return self.width
-            return self.loops.lanes if axis in (self._rows(), kernel.turned_axis()) else 1
+            return self.height if axis in (self._rows(), kernel.turned_axis()) else 1
 
         def count(axis: int) -> float:
             examples = _USUAL_EXAMPLES if kernel.axes[axis].batched else 1
@@ -199,17 +209,17 @@ class _Map:
                 return
             lanes = loops.lanes
             sizes = {n: lanes * term.dtype.itemsize for n, term in self.reductions.items()}
-            stacks = {n: fn.alloca(lanes * size) for n, size in sizes.items()}
+            stacks = {n: fn.alloca(self.height * size) for n, size in sizes.items()}
             extent, within = loops.extent(rows), self.ranges.get(rows)
-            for block in loops.blocks(rows, extent, lanes, False, within):
+            for block in loops.blocks(rows, extent, self.height, False, within):
                 assert block.start is not None
-                with fn.loop(0, lanes if block.length is None else block.length) as row:
+                with fn.loop(0, block.lanes if block.length is None else block.length) as row:
                     for n, x in self._row((*counters, Counter((rows,), block.start + row))).items():
                         stacks[n].offset(row * sizes[n]).store(x)
                 totals = {}
                 for n, term in self.reductions.items():
-                    vectors = [stacks[n].offset(row * sizes[n]) for row in range(lanes)]
-                    totals[n] = self._tree(n, [x.load(term.dtype, lanes) for x in vectors])
+                    places = [stacks[n].offset(row * sizes[n]) for row in range(block.lanes)]
+                    totals[n] = self._tree(n, [x.load(term.dtype, lanes) for x in places])
                 self._finish(counters, block, totals)
 
     def _row(self, counters: Counters) -> dict[int, Value]:
@@ -234,10 +244,11 @@ class _Map:
 
     def _tree(self, number: int, rows: list[Value]) -> Value:
         """Lane i of the result is the reduction of `rows[i]`."""
-        even, odd = (range(start, 2 * len(rows), 2) for start in (0, 1))
-        while len(rows) > 1:
+        lanes = rows[0].lanes
+        even, odd = (range(start, 2 * lanes, 2) for start in (0, 1))
+        for _ in range(lanes.bit_length() - 1):
             rows = [
                 self._reducer(number)(self.fn.shuffle(a, b, even), self.fn.shuffle(a, b, odd))
                 for a, b in zip(rows[::2], rows[1::2])
             ]
-        return rows[0]
+        return self.fn.concatenate(rows)
