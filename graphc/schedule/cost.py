@@ -21,6 +21,7 @@ _CYCLES = {
 }
 _ACROSS_LANES = 3.0  # For each result of a reduction along the lanes.
 _TRANSPOSED = 0.3  # For each element that is turned round in registers.
+_USUAL_PARTS = 4  # The partial results that a total reads.
 _FORKS_PER_REREAD = 5  # For a part of a product to fetch a factor that an earlier part had.
 
 CLOSE_STRIDE = 4
@@ -146,7 +147,7 @@ def _pass(kernel: Kernel, is_outer: bool, lane: int | None, lanes: int) -> float
         if is_strided and 0 < stride(term.operand) <= CLOSE_STRIDE and not term.args:
             total += stride(term.operand)
         elif is_strided or (term.op == "gather" and follows):
-            total += lanes * SCATTERED
+            total += lanes * SCATTERED * (_USUAL_PARTS if term.op == "total" else 1)
     for store in stores:
         is_scattered = stride(store.operand) != 1 or store.index in varying
         total += lanes * SCATTERED * (is_scattered and store.mode != "fault")
