@@ -120,6 +120,14 @@ class Kernel(NamedTuple):
         a, b = (self.terms[arg].operand for arg in self.terms[self.reductions[0]].args)
         return (b, a) if self.accesses[a].strides[self.lane] else (a, b)
 
+    def is_bound(self, number: int) -> bool:
+        """Whether a term asks if a position lies inside an array that is padded."""
+        term = self.terms[number]
+        if term.op != "less":
+            return False
+        position, limit = (self.terms[arg] for arg in term.args)
+        return (position.op, limit.op, position.dtype.kind) == ("position", "literal", "u")
+
     def turned_axis(self) -> int | None:
         """For a plain copy that transposes: the axis along which it reads consecutive elements."""
         if self.lane is None or [term.op for term in self.terms] != ["load"]:

@@ -152,6 +152,27 @@ def test_column_totals_that_fill_eight_registers_equal_numpys(processor, dtype):
         np.testing.assert_array_equal(graph.run(fetch, {x: data}, backend="native"), wanted)
 
 
+@pytest.mark.parametrize(
+    ("width", "dtype"), [(131, "float64"), (1000, "float32"), (40_001, "int16")]
+)
+def test_long_padded_rows_are_right_at_their_edges_and_between_them(processor, width, dtype):
+    data, x = whole_numbers((2, 3, width), dtype), graph.Placeholder((3, width), True, dtype)
+
+    def stencils(pad, x):
+        shifted = pad(x[..., 70:], [(1, 0), (3, 67)], 5) + pad(x[..., ::-1], [(0, 1), (0, 0)], 0)
+        return shifted, pad(x, [(0, 0), (65, 65)], 2)[..., ::-2] * 3
+
+    wanted = stencils(
+        lambda x, ends, value: np.pad(x, [(0, 0), *ends], constant_values=value), data
+    )
+    nodes = stencils(lambda x, ends, value: graph.Pad(x, ends, value=value), x)
+    for node, values in zip(nodes, wanted):
+        got = graph.run(node, {x: data}, backend="native")
+        total = graph.run(graph.ReduceSum(node, axis=-1), {x: data}, backend="native")
+        np.testing.assert_array_equal(got, values)
+        np.testing.assert_array_equal(total, values.sum(-1))
+
+
 def test_functions_over_examples_are_right_at_every_ragged_end(processor):
     x, t = graph.Placeholder((40,), True), graph.Placeholder((), True)
     z = graph.Sigmoid(graph.ReduceSum(x, axis=-1))

@@ -7,12 +7,21 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from graphc.backends import scalar
-from graphc.backends.native.builder import FLOAT32, FLOAT64, INT8, INT32, INT64, Pointer, Value
+from graphc.backends.native.builder import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT8,
+    INT32,
+    INT64,
+    Pointer,
+    Value,
+)
 from graphc.backends.native.kernels.loops import Block, Counter, Counters, Loops, first_lanes
 from graphc.backends.reducers import REDUCERS
 from graphc.ir import DType
 from graphc.schedule import cost
-from graphc.schedule.kernel import Store, Term
+from graphc.schedule.kernel import Store, Term, needed
 from graphc.schedule.memory import CACHE_LINE
 
 _PREFETCH_BYTES = 8192
@@ -21,6 +30,19 @@ _PREFETCH_BYTES = 8192
 def reduce(kind: str, a: Value, b: Value) -> Value:
     """One step of a reduction."""
     return scalar.apply(REDUCERS[kind], a.fn.unify(a, b))
+
+
+def holds_throughout(loops: Loops, counters: Counters, block: Block, bounds: list[int]) -> Value:
+    """Whether the bounds hold in all of a block's lanes, as they do if they hold at both ends."""
+    assert block.start is not None
+    holds = loops.fn.const(True, BOOL)
+    for lane in (0, block.lanes - 1):
+        end = Body(loops, counters, Block(block.axis, block.start + lane))
+        for number in needed(loops.kernel.terms, bounds):
+            end.compute(number)
+        for number in bounds:
+            holds &= end.values[number]
+    return holds
 
 
 class Body:
@@ -48,13 +70,17 @@ class Body:
             if store.mode != "update":
                 due.setdefault(max(store.terms), []).append(store)
         for number in terms:
-            if number not in self.values:
-                self.values[number] = self._compute(self.kernel.terms[number])
+            self.compute(number)
             for store in due.get(number, ()):
                 self._store(store)
         for store in stores:
             if store.mode == "update":
                 self._store(store)
+
+    def compute(self, number: int) -> None:
+        """Adds a term to the `values`, which have its arguments."""
+        if number not in self.values:
+            self.values[number] = self._compute(self.kernel.terms[number])
 
     def _compute(self, term: Term) -> Value:
         fn, args = self.fn, [self.values[arg] for arg in term.args]
@@ -67,7 +93,8 @@ class Body:
             first, steps = first.astype(term.dtype), self._steps(term.operand)
             return first + self._per_lane(steps, term.dtype) if any(steps) else first
         if term.op == "load":
-            return self._load(term.operand, term.dtype, condition=args[0] if args else None)
+            condition = args[0] if args and not args[0].constant else None
+            return self._load(term.operand, term.dtype, condition=condition)
         if term.op == "gather":
             return self._load(term.operand, term.dtype, args[0])
         if term.op == "total":

@@ -11,8 +11,8 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
-from graphc.backends.native.builder import FLOAT32, FLOAT64, Value, Variable
-from graphc.backends.native.kernels.body import Body, reduce
+from graphc.backends.native.builder import BOOL, FLOAT32, FLOAT64, Value, Variable
+from graphc.backends.native.kernels.body import Body, holds_throughout, reduce
 from graphc.backends.native.kernels.loops import (
     SCALAR,
     UNROLLED,
@@ -30,6 +30,7 @@ from graphc.schedule.kernel import LONGEST_FLOAT32_DOT, Term
 _ENOUGH_UNITS = 16
 _POINTS_PER_UNIT = 1 << 26  # An interrupt waits for the end of a unit.
 _FEWEST_ROWS = 4
+_STEPS_PER_EDGE = 8
 _USUAL_EXAMPLES = 8
 _SUMS_IN_FLIGHT = 8  # A core starts two multiply-adds a cycle, and each takes four.
 
@@ -48,6 +49,7 @@ class _Map:
         self.reductions = {n: self._widened(kernel.terms[n]) for n in kernel.reductions}
         self.others = [n for n in range(len(kernel.axes)) if n not in self.reduced]
         self.is_short = loops.is_short(self.inner)
+        self.bounds = self._bounds()
         self.width = loops.lanes * self._unrolling()
         self.height = loops.lanes * (UNROLLED if self._is_chain(self.outer, self._rows()) else 1)
         """The rows that share an epilogue, when the lanes run along a reduced axis."""
@@ -59,6 +61,17 @@ class _Map:
         is_long = len(term.args) == 2 and length > LONGEST_FLOAT32_DOT
         return term._replace(dtype=FLOAT64) if is_long and term.dtype == FLOAT32 else term
 
+    def _bounds(self) -> list[int]:
+        """The tests of padding, if a second copy of the body that skips them is worth its code."""
+        if self.loops.is_frugal or self.loops.is_chain(self.inner) or not self._has_interior(1):
+            return []
+        return list(filter(self.kernel.is_bound, self.inner))
+
+    def _has_interior(self, registers: int) -> bool:
+        """Whether most steps of so many registers lie away from the ends of the lanes' axis."""
+        lane, least = self.kernel.lane, _STEPS_PER_EDGE * registers * self.loops.lanes
+        return lane is not None and self.kernel.axes[lane].size >= least
+
     def _unrolling(self) -> int:
         """Several registers at a time hide the latency of a running total, or of a function."""
         lane = self.kernel.lane
@@ -67,6 +80,8 @@ class _Map:
         if self._is_chain(self.inner, lane):
             return UNROLLED
         axis = self.kernel.axes[lane]
+        if self.bounds and self.is_short and self._has_interior(UNROLLED):
+            return UNROLLED
         if axis.batched or not self.reduced or not self.is_short or len(self.reductions) > 2:
             return 1
         has_light_end = axis.kind == "parallel" and self.loops.is_short(self.outer)
@@ -175,8 +190,18 @@ class _Map:
         }
 
     def _step(self, counters: Counters, block: Block, totals: dict[int, Variable[Value]]) -> None:
-        """One turn of the innermost loop."""
-        body = Body(self.loops, counters, block)
+        """One turn of the innermost loop. Away from a padding's edges it needs no masks."""
+        if not self.bounds or block.lanes == 1 or block.mask is not None:
+            self._points(Body(self.loops, counters, block), totals)
+            return
+        inside = dict.fromkeys(self.bounds, self.fn.const(True, BOOL))
+        with self.fn.if_(holds_throughout(self.loops, counters, block, self.bounds), likely=True):
+            self._points(Body(self.loops, counters, block, inside), totals)
+        with self.fn.else_():
+            self._points(Body(self.loops, counters, block), totals)
+
+    def _points(self, body: Body, totals: dict[int, Variable[Value]]) -> None:
+        block = body.block
         body.run(self.inner, outer=False)
         for number, term in self.reductions.items():
             total = totals[number].get()
