@@ -24,6 +24,7 @@ from graphc.schedule.uses import lifetimes, used_by
 _TILES = (1, 2, 3, 4, 6, 8, 12, 16, 32, 48, 96, 144, 192, 288, 384, 768, 1536, 3072, 12288)
 _LARGEST_TILE_BYTES = 8 << 20
 _TOLERANCE = 1.01
+_KERNEL = 4 * cost.LAUNCH  # Beside its call, a kernel's loops have to start and to drain.
 
 
 def choose_tile(sweep: Sweep, machine: Machine) -> None:
@@ -35,7 +36,7 @@ def choose_tile(sweep: Sweep, machine: Machine) -> None:
     steps = list(repeated(sweep.steps))
     drafts = [(step, turns) for step, turns in steps if isinstance(step, Draft)]
     work = sum(turns * _rough_cycles(draft, machine) for draft, turns in drafts)
-    fixed = sum(n * (cost.HOST_CALL if isinstance(x, HostCall) else cost.LAUNCH) for x, n in steps)
+    fixed = sum(n * (cost.HOST_CALL if isinstance(x, HostCall) else _KERNEL) for x, n in steps)
     touches = [(*touch, turns) for draft, turns in drafts for touch in _touches(draft)]
     streamed = sum(turns * size for buffer, size, turns in touches if buffer.batch is None)
     # Weights from beyond the second cache are copied too, as a rule.
