@@ -146,14 +146,15 @@ def _llvmlite_version() -> str | None:
 
 def _fingerprint(package: Path) -> bytes:
     """A digest of the sources that make code, or nothing if none can be read."""
-    sources = []
+    digest, count = hashlib.sha256(), 0
     for layer in _GENERATORS:
         for folder, _, names in sorted(os.walk(package / layer)):
             for name in sorted(name for name in names if name.endswith(".py")):
                 # An editor's lock file is a link to nowhere.
                 with contextlib.suppress(OSError), open(f"{folder}/{name}", "rb", 0) as source:
-                    sources.append(source.read())
-    return hashlib.sha256(b"".join(sources)).digest() if sources else b""
+                    digest.update(source.read())
+                    count += 1
+    return digest.digest() if count else b""
 
 
 # Taken on import: later, the files may no longer be the code that this process runs.

@@ -21,18 +21,14 @@ from graphc.backends.native.builder import (
     Value,
 )
 from graphc.backends.native.imports import call, now
-from graphc.backends.native.records import (
-    CLAIM,
-    EXECUTE,
+from graphc.backends.native.records import CLAIM, EXECUTE, SCRATCH_BYTES, SLICES, State
+from graphc.backends.native.steps import (
     MOST_OPERANDS,
     MOST_REGISTERS,
-    SCRATCH_BYTES,
-    SLICES,
     Frame,
     Kind,
     Launch,
     Loop,
-    State,
     Step,
     Sweep,
 )

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphc.backends.native.records import Frame, State
+from graphc.backends.native.records import State
+from graphc.backends.native.steps import Frame
 from graphc.backends.native.tables import Layout
 from graphc.ops.custom import CustomCall
 from graphc.schedule.layout import whole_place

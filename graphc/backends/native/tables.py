@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from graphc.backends.native import records
 from graphc.backends.native.code import Code
 from graphc.backends.native.image import Arena, Image
-from graphc.backends.native.records import Kind, State
+from graphc.backends.native.records import State
+from graphc.backends.native.steps import MOST_OPERANDS, MOST_REGISTERS, Kind
+from graphc.backends.native.steps import Step as Head
 from graphc.errors import BackendError
 from graphc.ir import Batch, Constant, Type, Variable
 from graphc.ops.primitives import BatchSizeOp
@@ -59,10 +61,8 @@ class Layout:
         self.batches = [batch for batch in dict.fromkeys(batches) if batch is not None]
         counters = [step.counter + 3 for step in self.steps if isinstance(step, Loop)]
         self.registers = max(counters, default=int(Register.LOOPS))
-        if self.registers > records.MOST_REGISTERS:
-            raise BackendError(
-                f"Scans are nested over {records.MOST_REGISTERS // 3} deep, the limit"
-            )
+        if self.registers > MOST_REGISTERS:
+            raise BackendError(f"Scans are nested over {MOST_REGISTERS // 3} deep, the limit")
 
         kernels = {step.kernel for step in self.steps if isinstance(step, Launch)}
         bases = 8 * (State.SIZES + len(self.batches))
@@ -136,7 +136,7 @@ def _step_table(layout: Layout, code: Code) -> NDArray[np.int64]:
         if isinstance(step, Launch):
             kernel = step.kernel
             operands = [*step.operands, *map(_as_operand, step.numbers)]
-            assert len(operands) <= records.MOST_OPERANDS
+            assert len(operands) <= MOST_OPERANDS
             words.extend([Kind.LAUNCH, 0, numbers[step], functions[kernel]])
             is_batched = any(axis.batched for axis in kernel.axes)
             cycles = (cost.fixed_cycles(kernel), step.cycles) if is_batched else (step.cycles, 0)
@@ -157,7 +157,7 @@ def _step_table(layout: Layout, code: Code) -> NDArray[np.int64]:
             words.extend([kind, 0, numbers[step]])
         for inner in step.steps if isinstance(step, Loop | Sweep) else ():
             add(inner)
-        words[start + records.Step.WORDS] = len(words) - start
+        words[start + Head.WORDS] = len(words) - start
 
     for step in layout.plan.steps:
         add(step)
