@@ -2,6 +2,7 @@
 
 import gc
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -233,3 +234,21 @@ def test_without_llvmlite_numpy_takes_over_with_one_warning(monkeypatch):
     output, errors = finish(start(script))
     assert output.split() == ["6.0", "-3.0", "False", "True"]
     assert errors.count("llvmlite, which did not load") == 1
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="a habit of glibc's malloc")
+def test_results_that_are_dropped_together_are_not_paged_in_again():
+    pytest.importorskip("llvmlite")
+    output, _ = finish(
+        start("""
+        import resource
+        x, row = graph.Placeholder((100_000,)), np.ones(100_000)
+        program, faults = graph.compile(2 * x, backend="native"), []
+        for _ in range(12):
+            results = [program(row) for _ in range(4)]
+            del results
+            faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt)
+        print(faults[-1] - faults[1])
+        """)
+    )
+    assert int(output) < 200  # The pages of one result.

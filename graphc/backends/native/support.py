@@ -17,6 +17,7 @@ from graphc.backends.native import cores, jit, llvm, records, target
 # Their places in NumPy's table of C functions, which are part of its binary interface.
 _NUMPY = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}
 _OBJECTS = {"object.None": None, "object.float": float, "object.ndarray": np.ndarray}
+_LARGE_BLOCK = 31 << 20  # From 32 MiB on, glibc learns nothing from one.
 
 
 def compiler() -> ModuleType:
@@ -49,7 +50,18 @@ def _load() -> jit.Library:
     # A forked child has none of its parent's threads: it keeps only the limit, the first word.
     rest = (loaded.address(records.POOL) + 8, 0, records.POOL_BYTES - 8)
     os.register_at_fork(after_in_child=lambda: ctypes.memset(*rest))
+    _settle_malloc()
     return loaded
+
+
+def _settle_malloc() -> None:
+    """Frees one large, untouched block, which tells glibc to keep smaller ones for reuse.
+
+    Until a process has done that, a loop's results go back to the system whenever two are dropped
+    together, and their page faults can take longer than the run.
+    """
+    malloc = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(_address("malloc"))
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_address("free"))(malloc(_LARGE_BLOCK))
 
 
 def _address(name: str) -> int:
