@@ -49,7 +49,8 @@ def _divider(caller: Function, lanes: int) -> Symbol:
     """`divide(*arguments, piece, products, rows, columns, height, vectors, panels)`.
 
     It calls `piece(*arguments, product, top, bottom, left, right)`, where the `arguments` are a
-    kernel's. A tile has `height` rows of `vectors`, and a band at most so many `panels`.
+    kernel's. It shares out tiles of `height` rows by `vectors`, the plan's step, and takes a column
+    of those for a panel. A band has at most so many `panels`.
     """
     module, name = caller.module, f"divide.{lanes}"
     if name in module.symbols:
