@@ -28,29 +28,15 @@ class Executable(ABC):
     None, having changed nothing, and the caller goes the long way through `run`.
     """
 
+    front: Callable[..., Callable[..., Any]] | None = None
+    """Given `rebuild` and `otherwise`, makes a function that calls `shortcut` from machine code.
+
+    That gives `rebuild` of the outputs, and passes every call that has keywords, or is declined,
+    to `otherwise`.
+    """
+
     bytes_per_example: int = 0
     """The working memory that each further example takes. The runtime cuts batches to bound it."""
-
-    def front(
-        self,
-        shortcut: Callable[..., Sequence[Array] | None],
-        count: int,
-        rebuild: Callable[[Sequence[Array]], Any],
-        otherwise: Callable[..., Any],
-    ) -> Callable[..., Any]:
-        """A function that tries `shortcut` on `count` arrays, and gives `rebuild` of its outputs.
-
-        Every other call goes to `otherwise`, as does one that the shortcut declines.
-        """
-
-        def call(*arrays: Any, **options: Any) -> Any:
-            if len(arrays) == count and not options:
-                outputs = shortcut(*arrays)
-                if outputs is not None:
-                    return rebuild(outputs)
-            return otherwise(*arrays, **options)
-
-        return call
 
     @abstractmethod
     def run(self, inputs: Sequence[Array], sizes: Mapping[Batch, int]) -> list[Array]:

@@ -12,7 +12,7 @@ from graphc.runtime.calling import Caller, Options, forwarded_to, is_required
 from graphc.runtime.forms import Fetches, signature
 from graphc.runtime.request import Request, Updates
 from graphc.runtime.runner import Runner
-from graphc.runtime.shortcuts import shortcut
+from graphc.runtime.shortcuts import in_front
 from graphc.runtime.sizes import Count
 from graphc.runtime.text import Text
 
@@ -40,8 +40,8 @@ class Program:
         self._executable = prepared.executable(prepared.lowered)
         self._caller = Caller(self._runner, order)
         self._call: Callable[..., Any] = self._caller.call
-        if order is not None and not prepared.draws and (short := shortcut(prepared, order)):
-            self._call = self._executable.front(short, len(order), request.form.rebuild, self._call)
+        if order is not None:
+            self._call = in_front(prepared, order, request.form.rebuild, self._call)
 
     @property
     def inputs(self) -> tuple[Node, ...]:

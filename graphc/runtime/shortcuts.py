@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from graphc.ir import Array, Node
+from graphc.runtime.forms import Rebuild
 from graphc.runtime.prepared import Prepared
 
 Shortcut: TypeAlias = Callable[..., Sequence[Array] | None]
@@ -33,6 +34,26 @@ def shortcut(prepared: Prepared, fed: Sequence[Node]) -> Shortcut | None:
     if defaults or order != list(range(len(fed) + prepared.draws)):
         call = _reordered(call, tuple(defaults.values()), order)
     return prepared.guarded(call)
+
+
+def in_front(
+    prepared: Prepared, fed: Sequence[Node], rebuild: Rebuild, otherwise: Callable[..., Any]
+) -> Callable[..., Any]:
+    """`otherwise`, but that a call with just the feeds of `fed` first tries the shortcut."""
+    if prepared.draws or (short := shortcut(prepared, fed)) is None:
+        return otherwise
+    executable, count = prepared.executable(prepared.lowered), len(fed)
+    if short is executable.shortcut and executable.front is not None:
+        return executable.front(rebuild, otherwise)
+
+    def call(*arrays: Any, **options: Any) -> Any:
+        if len(arrays) == count and not options:
+            outputs = short(*arrays)
+            if outputs is not None:
+                return rebuild(outputs)
+        return otherwise(*arrays, **options)
+
+    return call
 
 
 def _within(call: Shortcut, bounds: set[tuple[int, int, int]]) -> Shortcut:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from graphc.backends.base import Executable, intact
-from graphc.backends.native import cores, records, support, target
+from graphc.backends.native import cores, support, target
 from graphc.backends.native.loaded import Loaded
 from graphc.backends.native.shelf import Shelf
-from graphc.backends.native.shortcut import make_front
 from graphc.errors import BackendError
 from graphc.ir import Array, Batch, Computation
 from graphc.ir.leaves import aligned_empty
@@ -40,7 +39,7 @@ class NativeExecutable(Executable):
         self._loaded = None
         if self.target.architecture == target.named("host").architecture:
             self._loaded = Loaded(image, self.threads)
-            self.shortcut = self._loaded.shortcut
+            self.shortcut, self.front = self._loaded.shortcut, self._loaded.front
 
     @property
     def compilation(self) -> Compilation:
@@ -49,17 +48,6 @@ class NativeExecutable(Executable):
             make = support.compiler().Compilation
             self._compilation = make(self.computation, self.target, self.threads)
         return self._compilation
-
-    def front(
-        self,
-        shortcut: Callable[..., Sequence[Array] | None],
-        count: int,
-        rebuild: Callable[[Sequence[Array]], Any],
-        otherwise: Callable[..., Any],
-    ) -> Callable[..., Any]:
-        if shortcut is not self.shortcut:  # Python code stands round it anyway.
-            return super().front(shortcut, count, rebuild, otherwise)
-        return make_front(support.library().address(records.FRONT), shortcut, rebuild, otherwise)
 
     def run(self, inputs: Sequence[Array], sizes: Mapping[Batch, int]) -> list[Array]:
         loaded = self._runnable()

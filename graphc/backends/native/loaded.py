@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import contextlib
 import ctypes
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -17,7 +18,7 @@ from graphc.backends.base import single_threaded
 from graphc.backends.native import jit, records, support
 from graphc.backends.native.image import Image, address
 from graphc.backends.native.records import State
-from graphc.backends.native.shortcut import make_shortcut
+from graphc.backends.native.shortcut import make_front, make_shortcut
 from graphc.ir import Array, Batch
 from graphc.ir.leaves import aligned_empty
 from graphc.ops.primitives import CheckIndex
@@ -57,10 +58,11 @@ class Loaded:
         shared = support.library()
         self._execute = _EXECUTE(shared.address(records.EXECUTE))
         self._claim = _CLAIM(shared.address(records.CLAIM))
-        self.shortcut = None
+        self.shortcut = self.front = None
         if _suits_the_shortcut(image):
             function, kept = shared.address(records.ENTRY), (self._arena, self._library)
             self.shortcut = make_shortcut(function, image, self._arena.address, kept)
+            self.front = functools.partial(make_front, shared.address(records.FRONT), self.shortcut)
 
     def run(
         self,
