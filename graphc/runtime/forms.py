@@ -67,7 +67,7 @@ class Form:
         self.unconnected: list[Node] = []
         self._names: dict[str, Any] = {}
         expression = self._expression(signature)
-        self.rebuild: Rebuild = _builtin(signature) or eval(
+        self.rebuild: Rebuild = _builtin(signature, self.outputs) or eval(
             f"lambda values: {expression}", self._names
         )
 
@@ -94,13 +94,10 @@ class Form:
         return name
 
 
-def _builtin(signature: Any) -> Rebuild | None:
+def _builtin(signature: Any, outputs: list[Node]) -> Rebuild | None:
     """What rebuilds one node, or a flat list or tuple of them, without a frame of Python."""
-
-    def is_output(part: Any) -> bool:
-        return isinstance(part, Node) and not isinstance(part, Unconnected)
-
     if not isinstance(signature, tuple):
-        return operator.itemgetter(0) if is_output(signature) else None
+        return operator.itemgetter(0) if outputs else None
     kind, _, *items = signature
-    return kind if kind in (list, tuple) and all(map(is_output, items)) else None
+    is_flat = list(map(id, items)) == list(map(id, outputs))
+    return kind if kind in (list, tuple) and is_flat else None

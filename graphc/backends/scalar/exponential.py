@@ -121,6 +121,7 @@ def tanh(x: Value) -> Value:
     rest = fn.fma(shifted - offset, -_LN2 / 2, size)
     power = from_field(bits(shifted), x)
     half = fn.fma(_small_expm1(rest, 2), power, fn.fma(power, 0.5, -0.5))  # expm1(2 * size) / 2
+    # `copysign` would spend an instruction on clearing a sign that the quotient does not have.
     return (bits(half / (half + 1)) | (bits(x) ^ bits(abs(x)))).view(x.dtype)
 
 
