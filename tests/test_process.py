@@ -237,8 +237,11 @@ def test_without_llvmlite_numpy_takes_over_with_one_warning(monkeypatch):
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="a habit of glibc's malloc")
-def test_results_that_are_dropped_together_are_not_paged_in_again():
+def test_results_that_are_dropped_together_are_not_paged_in_again(monkeypatch):
     pytest.importorskip("llvmlite")
+    # Any of these fixes malloc's thresholds, and a Dask cluster leaves one behind.
+    for name in [name for name in os.environ if name.startswith("MALLOC_")]:
+        monkeypatch.delenv(name)
     output, _ = finish(
         start("""
         import resource
