@@ -14,7 +14,7 @@ from graphc.ir import Computation, growing
 
 _VARIABLE = "GRAPHC_BACKEND"
 # Each back end, the default first, with the package that it needs.
-_PACKAGES = {"native": "llvmlite.binding", "numpy": "numpy", "cupy": "cupy"}
+_PACKAGES = {"native": "llvmlite", "numpy": "numpy", "cupy": "cupy"}
 _FIXES = {"cupy": ": install cupy-cuda13x, or cupy-cuda12x if the driver is for CUDA 12"}
 
 
@@ -70,10 +70,11 @@ def _default() -> str:
 def _obstacle(name: str) -> str | None:
     if name == "native" and os.name != "posix":
         return "it needs POSIX threads, as on Linux, macOS or WSL"
-    module = _PACKAGES[name]
+    package = _PACKAGES[name]
     try:
-        importlib.import_module(module)
-    except (ImportError, OSError) as error:
-        package = module.partition(".")[0]
+        importlib.import_module(package)
+        if name == "native":  # This starts LLVM, unless the cache shows that it has run here.
+            importlib.import_module(f"{__package__}.native.target").named("host")
+    except (ImportError, OSError, BackendError) as error:
         return f"it needs the package {package}, which did not load ({error}){_FIXES.get(name, '')}"
     return None

@@ -1,12 +1,11 @@
-"""All that makes code: the scheduler and the emitters. A warm start never imports this module."""
+"""Makes a program: the scheduler and the emitters. A warm start never imports this module."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
 
-from graphc.backends.native import driver, entry, imports, jit, peak, tables, workers
-from graphc.backends.native.builder import Module
+from graphc.backends.native import peak, tables
 from graphc.backends.native.code import Code
 from graphc.backends.native.host_calls import HostCalls
 from graphc.backends.native.target import Target
@@ -38,15 +37,3 @@ class Compilation:
         """The plan with the time of each step."""
         best = peak.measure(self.target, self.threads)
         return reports.profile(self.plan, dict(zip(self.layout.steps, seconds)), sizes, best)
-
-
-def support(target: Target) -> tuple[list[bytes], list[str]]:
-    """The object files of what all programs share, and the outside names that they use."""
-    pool, rest = workers.build(target), Module(target)
-    driver.define(rest)
-    entry.define(rest)
-    objects = [
-        jit.compile_object(str(pool), target, level=0),
-        jit.compile_object(str(rest), target),
-    ]
-    return objects, [*imports.used_by(pool), *imports.used_by(rest)]

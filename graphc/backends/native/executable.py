@@ -31,6 +31,7 @@ class NativeExecutable(Executable):
         self.computation = computation
         self.target, self.threads = target.host(), cores.thread_count()
         self._compilation: Compilation | None = None
+        support.prepare()  # LLVM can work on that while Python schedules.
         shelf = Shelf(computation, f"{self.threads} threads of {self.target}")
         image = shelf.get()
         if image is None:
@@ -45,7 +46,7 @@ class NativeExecutable(Executable):
     def compilation(self) -> Compilation:
         """With an image from the cache, only the reports need this."""
         if self._compilation is None:  # A cached_property's lock would be held across a fork.
-            make = support.compiler().Compilation
+            make = support.maker("compiler").Compilation
             self._compilation = make(self.computation, self.target, self.threads)
         return self._compilation
 

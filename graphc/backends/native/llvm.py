@@ -9,11 +9,15 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
+from graphc.backends import cache
 from graphc.errors import BackendError
 
-__all__ = ["binding", "close_soon", "describe_host"]
+__all__ = ["binding", "close_soon", "describe_host", "exclusive"]
 
 _OLDEST_LLVM = 20  # That of llvmlite 0.45.
+_IDENTITY = "/sys/devices/system/cpu/modalias"  # On x86: maker, family, model and features.
 
 # llvmlite holds a lock during each call, and a child forked meanwhile would wait for it forever.
 # Forks wait for this lock instead. It is reentrant because finalizers take it.
@@ -28,9 +32,16 @@ _unused: list[Any] = []
 @contextlib.contextmanager
 def binding() -> Iterator[Any]:
     """Gives `llvmlite.binding`, initialised, to one thread at a time."""
+    with exclusive():
+        yield _import_binding()
+
+
+@contextlib.contextmanager
+def exclusive() -> Iterator[None]:
+    """Keeps other threads from the binding, and the process from forking."""
     try:
         with _lock:
-            yield _import_binding()
+            yield
     finally:
         close_soon(())
 
@@ -50,11 +61,26 @@ def close_soon(resources: Iterable[Any]) -> None:
             _lock.release()
 
 
-def describe_host() -> tuple[str, str, str]:
-    """This machine's triple, processor name and features."""
-    with binding() as llvm:
-        features = llvm.get_host_cpu_features().flatten()
-        return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
+def describe_host() -> list[str]:
+    """This machine's triple, processor name and features; from the cache, if LLVM has told them."""
+
+    def ask() -> bytes:
+        with binding() as llvm:
+            features = llvm.get_host_cpu_features().flatten()
+            return f"{llvm.get_process_triple()} {llvm.get_host_cpu_name()} {features}".encode()
+
+    identity = _processor()
+    return (cache.fetch(f"processor {identity}", ask) if identity else ask()).decode().split(" ")
+
+
+def _processor() -> str | None:
+    """All that tells this processor from another, if it can be had without LLVM."""
+    with contextlib.suppress(OSError, AttributeError), open(_IDENTITY) as file:
+        # The kernel describes the hardware; under an emulator, NumPy sees what the process has.
+        seen = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
+        model = file.read()
+        return f"{model} {seen}" if model.startswith("cpu:type:x86") else None
+    return None
 
 
 @functools.cache

@@ -7,6 +7,7 @@ import functools
 import importlib
 import os
 import pickle
+from collections.abc import Callable
 from types import ModuleType
 
 import numpy as np
@@ -20,9 +21,20 @@ _OBJECTS = {"object.None": None, "object.float": float, "object.ndarray": np.nda
 _LARGE_BLOCK = 31 << 20  # From 32 MiB on, glibc learns nothing from one.
 
 
-def compiler() -> ModuleType:
-    """The module that makes code. It is slow to import, and needless if the cache has the code."""
-    return importlib.import_module(f"{__package__}.compiler")
+def maker(name: str) -> ModuleType:
+    """A module that makes code. It is slow to import, and needless if the cache has the code."""
+    return importlib.import_module(f"{__package__}.{name}")
+
+
+@functools.cache
+def prepare() -> Callable[[], bytes]:
+    """Finds the shared code, or starts to compile it. The result waits for it."""
+    machine = target.named("host")
+    key = f"support for {machine}"
+    if (found := cache.get(key)) is not None:
+        return lambda: found
+    finish = maker("shared").start(machine)
+    return lambda: cache.fetch(key, lambda: pickle.dumps(finish()))
 
 
 def library() -> jit.Library:
@@ -32,7 +44,7 @@ def library() -> jit.Library:
     job first has a part for it.
     """
     count = cores.thread_count()
-    with llvm.binding():  # Its lock keeps two threads from loading one each.
+    with llvm.exclusive():  # Two threads must not load one each.
         loaded = _load()
     ctypes.c_int64.from_address(loaded.address(records.POOL)).value = count
     return loaded
@@ -40,12 +52,7 @@ def library() -> jit.Library:
 
 @functools.cache
 def _load() -> jit.Library:
-    machine = target.named("host")
-
-    def build() -> bytes:
-        return pickle.dumps(compiler().support(machine))
-
-    objects, names = pickle.loads(cache.fetch(f"support for {machine}", build))
+    objects, names = pickle.loads(prepare()())
     loaded = jit.load(objects, {name: _address(name) for name in names})
     # A forked child has none of its parent's threads: it keeps only the limit, the first word.
     rest = (loaded.address(records.POOL) + 8, 0, records.POOL_BYTES - 8)

@@ -1,16 +1,32 @@
 import ctypes
 import os
+import platform
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from graphc.backends.native import jit, llvm, target, workers
+from graphc.backends.native import elf, jit, llvm, target, workers
 from graphc.backends.native.builder import INT64, Module
 from graphc.errors import BackendError
 
 pytest.importorskip("llvmlite")
+
+
+x86_linux = pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="needs x86-64 Linux"
+)
+
+
+@pytest.fixture(params=[pytest.param("own", marks=x86_linux), "llvm"])
+def either_linker(request, monkeypatch):
+    if request.param == "llvm":
+        monkeypatch.setattr(elf, "load", lambda *_: None)
+    else:
+        monkeypatch.delattr(jit, "_link")
 
 
 def compiled(module):
@@ -35,18 +51,96 @@ def result(library):
     return ctypes.CFUNCTYPE(ctypes.c_int64)(library.address("main"))()
 
 
-def test_objects_are_linked_with_each_other():
+def test_objects_are_linked_with_each_other(either_linker):
     assert result(jit.load([calling("other"), returning(41, "other")])) == 42
 
 
-def test_threads_compile_and_load_at_once():
+def test_outside_symbols_are_called_and_addressed(either_linker):
+    pid = ctypes.cast(ctypes.CDLL(None).getpid, ctypes.c_void_p).value
+    assert result(jit.load([calling("outside")], {"outside": pid})) % 2**32 == os.getpid() + 1
+    module = Module()
+    with module.function("main", [], INT64) as fn:
+        fn.ret(fn.address(module.declare("far", [])).address())
+    assert result(jit.load([compiled(module)], {"far": 2**46 + 8})) == 2**46 + 8
+
+
+def test_variables_start_at_zero_aligned_and_keep_their_values(either_linker):
+    module = Module()
+    with module.function("main", [], INT64) as fn:
+        count = fn.address(module.variable("count", 5000, internal=False)).offset(4992)
+        count.store(count.load(INT64) + fn.address(module.constant(np.array([3]))).load(INT64))
+        fn.ret(count.load(INT64))
+    library = jit.load([returning(0, "other"), compiled(module)])
+    assert [result(library), result(library)] == [3, 6]
+    assert library.address("count") % 64 == 0
+
+
+@x86_linux
+def test_code_is_not_writable(either_linker):
+    library = jit.load([returning(1)])
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        low, high = (int(end, 16) for end in line.split()[0].split("-"))
+        if low <= library.address("main") < high:
+            break
+    assert line.split()[1][1:3] == "-x"
+
+
+@x86_linux
+def test_what_the_own_linker_does_not_know_is_left_to_llvm():
+    text = """
+        @word = global i64 9
+        @pointer = global ptr @word
+        define i64 @main() {
+          %place = load volatile ptr, ptr @pointer
+          %word = load i64, ptr %place
+          ret i64 %word
+        }
+    """
+    code = jit.compile_object(text, target.host())
+    assert elf.load([code], {}) is None
+    assert result(jit.load([code])) == 9
+    assert elf.load([jit.compile_object(text, target.named("aarch64"))], {}) is None
+
+
+@pytest.mark.parametrize("has_thread", [True, False])
+def test_code_is_compiled_meanwhile_or_else_when_it_is_needed(monkeypatch, has_thread):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    if not has_thread:
+        monkeypatch.setattr(threading.Thread, "start", refuse)
+    good = jit.compile_soon("define i64 @main() { ret i64 5 }", target.host())
+    bad = jit.compile_soon("not IR", target.host())
+    assert result(jit.load([good()])) == 5
+    with pytest.raises(BackendError, match="compile"):
+        bad()
+
+
+@x86_linux
+def test_another_processor_is_described_afresh(monkeypatch, tmp_path):
+    monkeypatch.setenv("GRAPHC_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(llvm, "_IDENTITY", tmp_path / "identity")
+    names = iter(["first", "second", "third", "fourth", "fifth"])
+    monkeypatch.setattr("llvmlite.binding.get_host_cpu_name", lambda: next(names))
+
+    def name_for(identity):
+        (tmp_path / "identity").write_text(identity)
+        return llvm.describe_host()[1]
+
+    one, other = "cpu:type:x86,mod0001", "cpu:type:x86,mod0002"
+    assert [name_for(x) for x in (one, other, one)] == ["first", "second", "first"]
+    monkeypatch.setitem(np._core._multiarray_umath.__cpu_features__, "EMULATED", True)
+    assert [name_for(x) for x in (one, "", "")] == ["third", "fourth", "fifth"]
+
+
+def test_threads_compile_and_load_at_once(either_linker):
     with ThreadPoolExecutor(4) as threads:
         results = threads.map(lambda k: result(jit.load([returning(k)])), range(24))
     assert list(results) == list(range(24))
 
 
 def test_dropping_a_library_does_not_wait_for_a_compile():
-    libraries = [jit.load([returning(1)])]
+    libraries = [jit._link([returning(1)], {})]
     engine = libraries[0]._engine
     with ThreadPoolExecutor(1) as other, llvm.binding():
         other.submit(libraries.clear).result(timeout=60)
@@ -72,7 +166,7 @@ def test_faults_are_backend_errors():
 
 
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="needs Linux's memory figures")
-def test_dropped_libraries_give_their_memory_back():
+def test_dropped_libraries_give_their_memory_back(either_linker):
     module = Module()
     with module.function("main", [], INT64) as fn:
         fn.ret(fn.address(module.constant(np.arange(7, 1 << 16))).load(INT64))

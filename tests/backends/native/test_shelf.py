@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 pytest.importorskip("llvmlite")
 
 from graphc import graph
-from graphc.backends.native import compiler
+from graphc.backends.native import compiler, llvm
 from tests import random_graphs
 
 
@@ -35,6 +35,18 @@ def test_a_second_process_imports_no_scheduler(plans):
     command, root = [sys.executable, "-c", script], Path(__file__).parents[3]
     outputs = [subprocess.check_output(command, text=True, cwd=root).split() for _ in range(2)]
     assert outputs == [["30.0", "True"], ["30.0", "False"]]
+
+
+@pytest.mark.skipif(llvm._processor() is None, reason="needs x86-64 Linux")
+def test_a_second_process_does_not_start_llvm(plans):
+    script = (
+        "import sys; from graphc import graph; x = graph.Placeholder((), batched=True);"
+        "print(graph.run(graph.BatchSum(x * x), {x: [1, 2, 3]}),"
+        "'llvmlite.binding' in sys.modules)"
+    )
+    command, root = [sys.executable, "-c", script], Path(__file__).parents[3]
+    outputs = [subprocess.check_output(command, text=True, cwd=root).split() for _ in range(2)]
+    assert outputs == [["14.0", "True"], ["14.0", "False"]]
 
 
 def test_an_image_takes_the_variables_of_the_graph_at_hand(plans):
