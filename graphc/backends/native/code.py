@@ -29,6 +29,7 @@ class Code:
         if self.is_large:
             pass_numbers(launches)
         self.names = {kernel: f"kernel{n}" for n, kernel in enumerate(_distinct(launches))}
+        self.scratch_bytes = max((kernels.scratch_bytes(x, machine) for x in self.names), default=0)
 
     def source(self) -> str:
         """The LLVM IR of every kernel."""

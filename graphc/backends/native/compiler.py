@@ -23,7 +23,7 @@ class Compilation:
         machine = Machine(target.vector_bytes, threads, target.l1_bytes, target.l2_bytes)
         self.plan = schedule(computation, machine)
         self.code = Code([x for x in walk(self.plan.steps) if isinstance(x, Launch)], target)
-        self.layout = layout = tables.Layout(self.plan, threads)
+        self.layout = layout = tables.Layout(self.plan, threads, self.code.scratch_bytes)
         self.image = tables.image(layout, self.code)
         if any(isinstance(step, HostCall) for step in layout.steps):
             self.image = self.image._replace(host=functools.partial(HostCalls, layout))

@@ -21,7 +21,7 @@ from graphc.backends.native.builder import (
     Value,
 )
 from graphc.backends.native.imports import call, now
-from graphc.backends.native.records import CLAIM, EXECUTE, SCRATCH_BYTES, SLICES, State
+from graphc.backends.native.records import CLAIM, EXECUTE, SLICES, State
 from graphc.backends.native.steps import (
     MOST_OPERANDS,
     MOST_REGISTERS,
@@ -92,10 +92,10 @@ def _new_frame(fn: Function) -> Pointer:
 
 
 def _frame_of_thread(fn: Function, frame: Pointer, thread: Value) -> Pointer:
-    copy = _new_frame(fn)
-    with fn.loop(0, State.REGISTERS.get(Frame.STATE.follow(frame)) + int(Frame.REGISTERS)) as word:
+    copy, state = _new_frame(fn), Frame.STATE.follow(frame)
+    with fn.loop(0, State.REGISTERS.get(state) + int(Frame.REGISTERS)) as word:
         copy.offset(word, INT64).store(frame.offset(word, INT64).load(INT64))
-    Frame.SCRATCH.set(copy, Frame.SCRATCH.get(frame) + thread * SCRATCH_BYTES)
+    Frame.SCRATCH.set(copy, Frame.SCRATCH.get(frame) + thread * State.SCRATCH_BYTES.get(state))
     return copy
 
 

@@ -19,8 +19,6 @@ MAX_THREADS = 256
 SLICES = 16
 """A kernel's share of work is a range of slices, so many to each thread's stretch."""
 POOL_BYTES = MAX_THREADS * 384
-SCRATCH_BYTES = 1 << 20
-"""A thread's room for a product's sums and copies. A caller's stack may be too small for them."""
 
 
 class Field(IntEnum):
@@ -48,11 +46,12 @@ class State(Field):
 
     STOP is the tag of a fault, with its VALUE, or -1 once Python has an exception to raise.
     HOST is a Python function. It finds the number of its step in HOST_STEP, and the Frame too.
+    Each thread has SCRATCH_BYTES, and the first has them at SCRATCH.
     """
 
     STOP, VALUE, HOST_STEP, HOST_FRAME = range(4)
     BUSY, THREADS, PYTHON, CALLER, HOST, TIMES, COMMITTED = range(8, 15)
-    REGISTERS, BASES, SCRATCH, SIZES = range(15, 19)
+    REGISTERS, BASES, SCRATCH, SCRATCH_BYTES, SIZES = range(15, 20)
 
 
 class Entry(Field):

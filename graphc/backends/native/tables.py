@@ -43,7 +43,7 @@ class Layout:
     private ones, and each thread's scratch.
     """
 
-    def __init__(self, plan: Plan, threads: int) -> None:
+    def __init__(self, plan: Plan, threads: int, scratch_bytes: int) -> None:
         self.plan = plan
         self.steps = list(walk(plan.steps))
         leaves = dict.fromkeys(x.node for x in plan.buffers)
@@ -71,8 +71,7 @@ class Layout:
         is_shared = any(isinstance(step, Sweep) and step.share for step in self.steps)
         self.private_parts = threads if is_shared else 1
         scratch = self.private_start + self.private_parts * plan.private_bytes
-        scratch_bytes = threads * records.SCRATCH_BYTES * any(x.is_product for x in kernels)
-        self.arena = Arena(bases, shared, scratch, scratch + scratch_bytes)
+        self.arena = Arena(bases, shared, scratch, scratch + threads * scratch_bytes)
 
     def number(self, buffer: Buffer) -> int:
         """The position of a buffer that is not in the arena, among the image's arrays."""

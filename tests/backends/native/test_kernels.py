@@ -7,6 +7,7 @@ pytest.importorskip("llvmlite")
 
 from graphc import graph
 from graphc.backends.native import code, target
+from graphc.backends.native.kernels import blocking
 from graphc.errors import BackendError
 from tests import random_graphs
 from tests.backends.native import guarded
@@ -54,6 +55,7 @@ def run_einsum(spec, n, sizes, dtype, epilogue=True):
         ("nk,kj->nj", 75, {"k": 1300, "j": 256}, "float32"),
         ("ni,nj->ij", 1500, {"i": 19, "j": 256}, "float32"),
         ("ni,nj->ij", 300, {"i": 601, "j": 531}, "float32"),
+        ("ki,kj->ij", 0, {"i": 2500, "k": 140, "j": 70}, "float64"),
         ("nti,ntj->ij", 7, {"t": 50, "i": 131, "j": 10}, "float64"),
         ("ik,kj->ij", 0, {"i": 333, "k": 600, "j": 77}, "float64"),
         ("ki,jk->ij", 0, {"i": 13, "k": 45, "j": 130}, "float32"),
@@ -80,6 +82,7 @@ def test_products_and_sums_equal_numpys(processor, spec, n, sizes, dtype):
     [
         ("nk,kj->nj", 77, {"k": 1100, "j": 300}),
         ("nik,njk->nij", 5, {"i": 50, "k": 30, "j": 80}),
+        ("ni,nj->ij", 300, {"i": 301, "j": 267}),
         ("ni,nj->ij", 0, {"i": 259, "j": 96}),
         ("ni,nj->ij", 40_000, {"i": 259, "j": 96}),
     ],
@@ -111,7 +114,8 @@ def test_products_of_random_sizes_equal_numpys(effort, monkeypatch):
             if numbers.random() < 0.5:  # The tiles of AVX-512, which LLVM splits where it must.
                 patch.setattr(target.Target, "vector_bytes", 64)
                 patch.setattr(target.Target, "registers", 32)
-                patch.setenv("GRAPHC_CACHE_DIR", "")
+            patch.setattr(blocking, "_LONGEST_STRETCH", int(numbers.choice([50, 1000])))
+            patch.setenv("GRAPHC_CACHE_DIR", "")
             n, lengths = n % 9 if "ni" in spec else n, {"i": int(i), "k": k, "j": j}
             run_einsum(spec, n, lengths, dtype, epilogue=numbers.random() < 0.5)
 

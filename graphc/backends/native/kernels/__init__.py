@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from graphc.backends.native.builder import Module
+from graphc.backends.native.kernels.blocking import Blocking
 from graphc.backends.native.kernels.loops import PARAMS, Loops
 from graphc.backends.native.kernels.mapping import emit_map
 from graphc.backends.native.kernels.product import emit_product
+from graphc.backends.native.target import Target
 from graphc.schedule.kernel import Kernel
 
-__all__ = ["emit"]
+__all__ = ["emit", "scratch_bytes"]
 
 
 def emit(module: Module, name: str, kernel: Kernel, is_frugal: bool) -> None:
@@ -19,3 +21,8 @@ def emit(module: Module, name: str, kernel: Kernel, is_frugal: bool) -> None:
     """
     with module.function(name, PARAMS) as fn:
         (emit_product if kernel.is_product else emit_map)(Loops(fn, kernel, is_frugal))
+
+
+def scratch_bytes(kernel: Kernel, target: Target) -> int:
+    """The room that a thread needs at `scratch`."""
+    return Blocking(kernel, target).scratch_bytes if kernel.is_product else 0

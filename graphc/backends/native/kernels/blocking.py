@@ -12,15 +12,15 @@ import math
 from collections.abc import Sequence
 
 from graphc.backends.native.kernels.loops import UNROLLED
-from graphc.backends.native.records import SCRATCH_BYTES
 from graphc.backends.native.target import Target
 from graphc.schedule.kernel import Kernel, Store
 
 ROWS_WORTH_PACKING = 32
 """With fewer rows than this, a band is not read often enough to be worth copying."""
 
-SUMS, RIGHT_COPY, LEFT_COPY = 0, SCRATCH_BYTES // 4, SCRATCH_BYTES * 7 // 8
-"""Where each starts in a thread's scratch memory."""
+_KIB, _PAGE = 1024, 4096
+LEFT_COPY, RIGHT_COPY, SUMS = 0, 128 * _KIB, 768 * _KIB
+"""Where each starts in a thread's scratch memory. A caller's stack may be too small for them."""
 
 _TALLEST_TILE = 8
 _FEW_EXAMPLES = 32
@@ -34,7 +34,10 @@ _FAR = 1024
 _APART, _SHORT_BLOCK = 256, 128
 # The bytes across a band, and in all of it. The left factor is read once for each band.
 _NARROWEST_BAND, _WIDEST_BAND = 256, 2048
-_AMPLE_BAND, _LARGEST_BAND = 256 * 1024, SCRATCH_BYTES // 2
+_AMPLE_BAND, _LARGEST_BAND = 256 * _KIB, 512 * _KIB
+# A band is copied again for each stretch of rows, which costs as much as taking 16 rows through it.
+_LONGEST_STRETCH, _LARGEST_STRETCH = 1152, 2304 * _KIB
+_PANELS_WORTH_A_MASK = 4
 
 
 class Blocking:
@@ -58,8 +61,6 @@ class Blocking:
 
         self.vectors, self.height = self._tile_shape(target.registers)
         self.width = self.vectors * self.lanes
-        self.group = _TILES_PER_EPILOGUE * self.height
-        """The rows that go through a band, and then the epilogue, together."""
         rows, columns = self._count(self.rows), self._count((self.lane,))
         self.is_one_panel = columns <= self.width
 
@@ -76,22 +77,32 @@ class Blocking:
 
         room = _room_for_band(target.l2_bytes)
         is_apart = self._bytes(self.left[depth[-1]]) >= _APART
-        deepest = _SHORT_BLOCK if is_apart else _DEEPEST_BLOCK
+        deepest, broadest = _SHORT_BLOCK if is_apart else _DEEPEST_BLOCK, _WIDEST_BAND
+        self.group = _TILES_PER_EPILOGUE * self.height
+        """The rows that go through a band, and then the epilogue, together."""
+        if self.packs_left:
+            # Longer numbers cost more to copy, and get as many columns from a shallower block.
+            words = max(self.dtype.itemsize // 4, 1)
+            deepest, broadest, self.group = deepest // words, broadest * words, 2 * self.group
         first, self.block, steps = self._cut(depth, min(room // _NARROWEST_BAND, deepest))
         self.outside = self._countable(depth[:first])
         self.inside = depth[first:]
         """The depth axes that a tile runs over: of the first, `block` steps, or all if None."""
-        self.band = self.width * self._panels(min(room // max(steps, 1), _WIDEST_BAND))
+        self.band = self.width * self._panels(min(room // max(steps, 1), broadest))
         joined = math.lcm(UNROLLED, self.vectors)
         self.step = self.vectors if self.band % (joined * self.lanes) else joined
         """The vectors that bands start at whole numbers of, and that threads share out."""
-        self.stretch = RIGHT_COPY // self._bytes(self.height * self.band) * self.height
+        longest = min(_LONGEST_STRETCH, _LARGEST_STRETCH // self._bytes(self.band))
+        self.stretch = longest - longest % self.height
         """The rows whose sums are kept from one block of the depth to the next."""
+        kept = 0 if self.block is None else int(min(rows, self.stretch))
+        sums = self._bytes(max(kept, self.group) * self.band)
+        self.scratch_bytes = SUMS + sums + -sums % _PAGE
 
         self.home = self._home(target)
         """The store into whose place the tiles can write their sums, without an epilogue."""
         is_large = target.l2_bytes // 2 <= rows * columns * self.dtype.itemsize < math.inf
-        self.prefetches_sums = self.home is not None and is_large
+        self.prefetches_sums = is_large and (self.home is not None or self.block is not None)
 
     def is_matrix(self, strides: Sequence[int]) -> bool:
         """Whether the rows of an operand are evenly spaced."""
@@ -154,8 +165,9 @@ class Blocking:
         if others or store.value != self.kernel.reductions[0]:
             return None
         strides, columns = self.kernel.accesses[store.operand].strides, self._count((self.lane,))
-        # A ragged end takes masked stores, which are slow on AVX2, and wasted on one vector.
-        fits = columns % self.lanes == 0 or (target.has_masks and columns > self.lanes)
+        # A ragged end takes masked stores, which are wasted on one vector, and slow on AVX2.
+        is_wide = _PANELS_WORTH_A_MASK * self.width < columns < math.inf
+        fits = columns % self.lanes == 0 or is_wide or (target.has_masks and columns > self.lanes)
         is_plain = store.mode in ("set", "accumulate") and strides[self.lane] == 1
         return store if is_plain and self.is_matrix(strides) and fits else None
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphc.backends.native.builder import INT64, Pointer, Value
-from graphc.backends.native.kernels.blocking import LEFT_COPY, RIGHT_COPY, Blocking
+from graphc.backends.native.kernels.blocking import LEFT_COPY, RIGHT_COPY, SUMS, Blocking
 from graphc.backends.native.kernels.loops import (
     Counter,
     Counters,
@@ -20,11 +20,10 @@ from graphc.backends.native.kernels.loops import (
     units,
 )
 from graphc.backends.native.kernels.transposing import transposer
-from graphc.backends.native.records import SCRATCH_BYTES
 from graphc.schedule.memory import CACHE_LINE
 
 # A copy of the left factor takes whole cache lines from each of its far rows.
-_GROUPS_PER_COPY = 4
+_GROUPS_PER_COPY = 2
 # The processor does not follow long strides, so a copy asks for what lies this many steps on.
 _STEPS_AHEAD = 8
 
@@ -101,7 +100,7 @@ def right_factor(loops: Loops, plan: Blocking, band: Band, packs: Value) -> Colu
         return Columns(start, own, fn.const(1))
     dense, depth = _dense(loops, plan, plan.width)
     depth += 1  # Or the panels might all start in the same lines of the cache.
-    assert RIGHT_COPY + depth * plan.band * dtype.itemsize <= LEFT_COPY
+    assert RIGHT_COPY + depth * plan.band * dtype.itemsize <= SUMS
     copy = loops.scratch.offset(RIGHT_COPY)
     with fn.if_(packs):
         _pack_right(loops, plan, band, start, copy, dense, depth)
@@ -128,7 +127,7 @@ def left_factor(
     width = -(-plan.group // plan.lanes) * plan.lanes
     dense, depth = _dense(loops, plan, width)
     each = (depth + 1) * width
-    assert LEFT_COPY + _GROUPS_PER_COPY * each * dtype.itemsize <= SCRATCH_BYTES
+    assert LEFT_COPY + _GROUPS_PER_COPY * each * dtype.itemsize <= RIGHT_COPY
     copy = loops.scratch.offset(LEFT_COPY)
     strides = {axis: fn.const(dense[axis]) for axis in plan.inside}
     with fn.loop(top, bottom, _GROUPS_PER_COPY * plan.group) as first:
