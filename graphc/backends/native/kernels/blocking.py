@@ -26,6 +26,7 @@ _TALLEST_TILE = 8
 _FEW_EXAMPLES = 32
 _MANY_ROWS = 256
 _TILES_PER_EPILOGUE = 2
+_TILES_PER_COPY = 8  # A copy of the left factor takes whole cache lines from each of its far rows.
 _DEEPEST_BLOCK = 1024
 # Rows that lie this many bytes apart compete for a few lines of each cache, and defeat prefetching.
 _FAR = 1024
@@ -83,7 +84,9 @@ class Blocking:
         if self.packs_left:
             # Longer numbers cost more to copy, and get as many columns from a shallower block.
             words = max(self.dtype.itemsize // 4, 1)
-            deepest, broadest, self.group = deepest // words, broadest * words, 2 * self.group
+            deepest, broadest = deepest // words, broadest * words
+            self.group *= 2 if words == 1 else 1
+        self.copied_groups = _TILES_PER_COPY * self.height // self.group
         first, self.block, steps = self._cut(depth, min(room // _NARROWEST_BAND, deepest))
         self.outside = self._countable(depth[:first])
         self.inside = depth[first:]
@@ -101,7 +104,8 @@ class Blocking:
 
         self.home = self._home(target)
         """The store into whose place the tiles can write their sums, without an epilogue."""
-        is_large = target.l2_bytes // 2 <= rows * columns * self.dtype.itemsize < math.inf
+        sizes = (kernel.axes[n].size for n in (*self.rows, self.lane) if not kernel.axes[n].batched)
+        is_large = self._bytes(math.prod(sizes)) >= target.l2_bytes // 2  # For a single example.
         self.prefetches_sums = is_large and (self.home is not None or self.block is not None)
 
     def is_matrix(self, strides: Sequence[int]) -> bool:

@@ -22,8 +22,6 @@ from graphc.backends.native.kernels.loops import (
 from graphc.backends.native.kernels.transposing import transposer
 from graphc.schedule.memory import CACHE_LINE
 
-# A copy of the left factor takes whole cache lines from each of its far rows.
-_GROUPS_PER_COPY = 2
 # The processor does not follow long strides, so a copy asks for what lies this many steps on.
 _STEPS_AHEAD = 8
 
@@ -127,12 +125,12 @@ def left_factor(
     width = -(-plan.group // plan.lanes) * plan.lanes
     dense, depth = _dense(loops, plan, width)
     each = (depth + 1) * width
-    assert LEFT_COPY + _GROUPS_PER_COPY * each * dtype.itemsize <= RIGHT_COPY
+    assert LEFT_COPY + plan.copied_groups * each * dtype.itemsize <= RIGHT_COPY
     copy = loops.scratch.offset(LEFT_COPY)
     strides = {axis: fn.const(dense[axis]) for axis in plan.inside}
-    with fn.loop(top, bottom, _GROUPS_PER_COPY * plan.group) as first:
+    with fn.loop(top, bottom, plan.copied_groups * plan.group) as first:
         _pack_left(loops, plan, band, start.offset(first, dtype), bottom - first, copy, dense, each)
-        groups = fn.minimum(units(bottom - first, plan.group), _GROUPS_PER_COPY)
+        groups = fn.minimum(units(bottom - first, plan.group), plan.copied_groups)
         with fn.loop(0, groups) as group:
             row = first + group * plan.group
             source = Rows(copy.offset(group * each, dtype), strides, _evenly_spaced(loops, plan, 1))
@@ -175,12 +173,12 @@ def _pack_left(
     dtype, lanes = plan.dtype, plan.lanes
     moves = [
         (group * plan.group + lane, group * each + lane)
-        for group in range(_GROUPS_PER_COPY)
+        for group in range(plan.copied_groups)
         for lane in range(0, plan.group, lanes)
     ]
-    rows = loops.fn.minimum(rows, _GROUPS_PER_COPY * plan.group)
+    rows = loops.fn.minimum(rows, plan.copied_groups * plan.group)
     masks = [first_lanes(rows - row, lanes) for row, _ in moves]
-    nbytes = _GROUPS_PER_COPY * plan.group * dtype.itemsize
+    nbytes = plan.copied_groups * plan.group * dtype.itemsize
     with loops.nest(plan.inside, band.ranges) as counters:
         source = source.offset(loops.offset(plan.left, counters), dtype)
         target = target.offset(loops.offset(dense, counters), dtype)
