@@ -68,8 +68,24 @@ def stored_nodes(
         passed_on, home = min(need, Need.STRIDES), phase.get(node)
         for x, own in zip(node.inputs, _needs_of(node, node in stored)):
             needs[x] = max(needs[x], own, _memory_if(phase.get(x) != home), passed_on)
+    stored.update([node for node in nodes if _is_kept_instead(node, readers, roots, phase)])
     _limit_inlining(nodes, stored)
     return stored
+
+
+def _is_kept_instead(
+    node: Node, readers: Mapping[Node, int], roots: Container[Node], phase: Mapping[Node, int]
+) -> bool:
+    """Whether a node tests an array that has one other reader, as ReLU's gradient does.
+
+    Both can then join the array's own kernel, and only the narrow answers wait in memory.
+    """
+    arrays = [x for x in node.inputs if x.size > 1]
+    if not isinstance(node.op, Elementwise) or node.dtype.kind != "b" or len(arrays) != 1:
+        return False
+    (x,) = arrays
+    is_made_here = isinstance(x.op, Elementwise | Contract) and phase.get(x) == phase.get(node)
+    return is_made_here and x.dtype.itemsize > 1 and readers[x] == 2 and x not in roots
 
 
 def is_cheaper_again(node: Node) -> bool:

@@ -51,6 +51,12 @@ def test_a_training_step_is_one_sweep_that_saves_nothing():
     assert not [x for x in plan.buffers if x.role == "saved"]
 
 
+def test_a_relus_gradient_keeps_its_mask_and_not_its_argument():
+    first = next(x for x in steps_of(training_step(optim.SGD(0.1)), Launch) if x.kernel.is_product)
+    written = [first.operands[store.operand].buffer for store in first.kernel.stores]
+    assert sorted(buffer.dtype.name for buffer in written) == ["bool", "float32"]
+
+
 def test_a_batch_statistic_takes_a_second_sweep():
     x = rows(3)
     found = phases(lowered([x - graph.BatchMean(x)]).nodes())
