@@ -3,6 +3,7 @@
 import gc
 import os
 import platform
+import shutil
 import signal
 import subprocess
 import sys
@@ -213,6 +214,52 @@ def test_hostile_names_stay_text(backend):
     assert program({name: np.zeros((1, 2))})[name].tolist() == [[1, 1]]
     for report in reports:
         assert not any(line.startswith("PAYLOAD") for line in report.splitlines())
+
+
+@posix
+def test_threads_and_a_fork_may_meet_the_first_compile(monkeypatch):
+    pytest.importorskip("llvmlite")
+    monkeypatch.setenv("GRAPHC_CACHE_DIR", "")
+    script = """
+        import os, sys, threading
+
+        importing, x = threading.Event(), graph.Placeholder()
+
+        class Watcher:
+            def find_spec(self, name, *_):
+                if name == "graphc.backends.native.support_code":
+                    importing.set()
+
+        def work():
+            assert graph.compile(x * 2, [x], backend="native")(3) == 6
+
+        sys.meta_path.insert(0, Watcher())
+        threads = [threading.Thread(target=work) for _ in range(4)]
+        for thread in threads:
+            thread.start()
+        importing.wait()
+        if (child := os.fork()) == 0:
+            work()
+            os._exit(0)
+        for thread in threads:
+            thread.join()
+        from graphc.backends.native import support
+        print(os.waitpid(child, 0)[1], support._source.cache_info().misses)
+    """
+    assert finish(start(script))[0].split() == ["0", "1"]
+
+
+def test_a_broken_llvmlite_is_noticed_though_the_cache_is_warm(monkeypatch, tmp_path):
+    package = Path(pytest.importorskip("llvmlite").__file__).parent
+    shutil.copytree(package, tmp_path / "llvmlite", ignore=shutil.ignore_patterns("lib*", "tests"))
+    monkeypatch.delenv("GRAPHC_BACKEND", raising=False)
+    monkeypatch.setenv("GRAPHC_CACHE_DIR", str(tmp_path / "cache"))
+    script = "x = graph.Placeholder(); print(graph.run(-x, {x: 3}), 'native' in graph.backends())"
+    assert finish(start(script))[0].split() == ["-3.0", "True"]
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    output, errors = finish(start(script))
+    assert output.split() == ["-3.0", "False"]
+    assert errors.count("needs the package llvmlite") == 1
 
 
 def test_without_llvmlite_numpy_takes_over_with_one_warning(monkeypatch):

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Hashable
 
 from graphc.backends.base import Executable
+from graphc.backends.loading import load
 from graphc.errors import BackendError
 from graphc.ir import Computation, growing
 
@@ -51,7 +52,7 @@ def choose(requested: str | None) -> str:
 @growing()
 def compile_with(name: str, lowered: Computation) -> Executable:
     """Compiles with the back end that `choose` gave."""
-    executable: Executable = importlib.import_module(f"{__package__}.{name}").compile(lowered)
+    executable: Executable = load(name).compile(lowered)
     return executable
 
 
@@ -72,9 +73,10 @@ def _obstacle(name: str) -> str | None:
         return "it needs POSIX threads, as on Linux, macOS or WSL"
     package = _PACKAGES[name]
     try:
-        importlib.import_module(package)
-        if name == "native":  # This starts LLVM, unless the cache shows that it has run here.
-            importlib.import_module(f"{__package__}.native.target").named("host")
-    except (ImportError, OSError, BackendError) as error:
+        if name == "native":
+            load("native.llvm").check()
+        else:
+            importlib.import_module(package)
+    except (ImportError, OSError) as error:
         return f"it needs the package {package}, which did not load ({error}){_FIXES.get(name, '')}"
     return None

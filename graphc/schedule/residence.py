@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from enum import IntEnum
 
 from graphc.ir import Constant, Leaf, Node
@@ -68,24 +68,28 @@ def stored_nodes(
         passed_on, home = min(need, Need.STRIDES), phase.get(node)
         for x, own in zip(node.inputs, _needs_of(node, node in stored)):
             needs[x] = max(needs[x], own, _memory_if(phase.get(x) != home), passed_on)
-    stored.update([node for node in nodes if _is_kept_instead(node, readers, roots, phase)])
+    stored.update(_tests_to_keep(nodes, roots, phase))
     _limit_inlining(nodes, stored)
     return stored
 
 
-def _is_kept_instead(
-    node: Node, readers: Mapping[Node, int], roots: Container[Node], phase: Mapping[Node, int]
-) -> bool:
-    """Whether a node tests an array that has one other reader, as ReLU's gradient does.
+def _tests_to_keep(
+    nodes: Sequence[Node], roots: Container[Node], phase: Mapping[Node, int]
+) -> Iterator[Node]:
+    """Comparisons of an array that only one other formula reads, as that of a ReLU's gradient.
 
-    Both can then join the array's own kernel, and only the narrow answers wait in memory.
+    Both can join the array's own kernel, so that the narrow answers wait in memory in its place.
     """
-    arrays = [x for x in node.inputs if x.size > 1]
-    if not isinstance(node.op, Elementwise) or node.dtype.kind != "b" or len(arrays) != 1:
-        return False
-    (x,) = arrays
-    is_made_here = isinstance(x.op, Elementwise | Contract) and phase.get(x) == phase.get(node)
-    return is_made_here and x.dtype.itemsize > 1 and readers[x] == 2 and x not in roots
+    readers: dict[Node, list[Node]] = {}
+    for node in nodes:
+        for x in set(node.inputs):
+            if x.size > 1 and x.dtype.itemsize > 1 and isinstance(x.op, Elementwise | Contract):
+                readers.setdefault(x, []).append(node)
+    for x, own in readers.items():
+        joins = (isinstance(y.op, Elementwise) and phase.get(y) == phase.get(x) for y in own)
+        if len(own) == 2 and x not in roots and all(joins):
+            tests = (y for y in own if y.dtype.kind == "b")
+            yield from (y for y in tests if all(z is x or z.size == 1 for z in y.inputs))
 
 
 def is_cheaper_again(node: Node) -> bool:

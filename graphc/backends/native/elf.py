@@ -23,10 +23,12 @@ _SECTION = struct.Struct("<4xIQ8xQQIIQ8x")  # type, flags, offset, size, link, i
 _SYMBOL = struct.Struct("<IBxHQ8x")  # name, binding and type, section, offset
 _RELOCATION = struct.Struct("<QIIq")  # offset, type, symbol, addend
 
-_X86_64_OBJECT = [b"\x7fELF\x02\x01", 1, 62]
+_X86_64_OBJECT = [b"\x7fELF\x02\x01", 1, 62]  # 64 bits, little-endian; ET_REL; EM_X86_64.
 _SYMBOLS, _RELOCATIONS, _ZEROS = 2, 4, 8  # Types of section,
 _WRITABLE, _LOADED = 1, 2  # and their flags.
-_PC32, _PLT32, _GOTPCREL = 2, 4, (9, 41, 42)  # Types of relocation.
+_PC32, _PLT32 = 2, 4  # Types of relocation: to a symbol, to a function,
+_GOTPCREL = (9, 41, 42)  # and to a symbol's address, with its two relaxable forms.
+_NOT_LOCAL = 0xF0  # A symbol's binding.
 
 # An outside symbol may be too far away for 32 bits. Its relay jumps to the address that follows.
 _RELAY = b"\xff\x25\x02\x00\x00\x00\xcc\xcc"
@@ -47,13 +49,13 @@ class Mapped:
     """Loaded code. Its addresses are valid for as long as it is referenced."""
 
     def __init__(self, linked: _Linked) -> None:
-        self._defined, size = linked.defined, len(linked.memory)
+        self._defined, size = linked.defined, len(linked.memory) + 1  # No mapping is empty.
         access, kind = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
         self._start = start = _system("mmap", 0, size, access, kind, -1, 0)
         # Daemon threads may still be running the code when the interpreter exits.
         weakref.finalize(self, _system, "munmap", start, size).atexit = False
-        ctypes.memmove(start, bytes(linked.memory), size)
-        _system("mprotect", start, linked.writable, mmap.PROT_READ | mmap.PROT_EXEC)
+        ctypes.memmove(start, bytes(linked.memory), len(linked.memory))
+        _system("mprotect", start, linked.code_bytes, mmap.PROT_READ | mmap.PROT_EXEC)
 
     def address(self, name: str) -> int:
         """Where a function or global that is not internal lies."""
@@ -91,10 +93,10 @@ class _Object:
             elif kind == _RELOCATIONS:
                 self.relocations[info] = contents
             elif kind == _SYMBOLS:
+                _, _, names, *_ = rows[link]
                 for text, binding, section, place in _SYMBOL.iter_unpack(contents):
-                    text += rows[link][2]
-                    name = data[text : data.index(0, text)].decode() if binding >> 4 else None
-                    self.symbols.append((name, section, place))
+                    name = data[names + text : data.index(0, names + text)].decode()
+                    self.symbols.append((name if binding & _NOT_LOCAL else None, section, place))
 
 
 class _Linked:
@@ -107,7 +109,7 @@ class _Linked:
             for name, address in outside.items()
         }
         self._places = self._lay_out(objects, writable=False)
-        self.writable = self._append(b"", mmap.PAGESIZE)
+        self.code_bytes = self._append(b"", mmap.PAGESIZE)
         self._places |= self._lay_out(objects, writable=True)
         self.defined = {
             name: self._places[file, section] + offset

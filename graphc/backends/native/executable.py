@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphc.backends.base import Executable, intact
+from graphc.backends.loading import load
 from graphc.backends.native import cores, support, target
 from graphc.backends.native.loaded import Loaded
 from graphc.backends.native.shelf import Shelf
@@ -46,7 +47,7 @@ class NativeExecutable(Executable):
     def compilation(self) -> Compilation:
         """With an image from the cache, only the reports need this."""
         if self._compilation is None:  # A cached_property's lock would be held across a fork.
-            make = support.maker("compiler").Compilation
+            make = load("native.compiler").Compilation
             self._compilation = make(self.computation, self.target, self.threads)
         return self._compilation
 

@@ -18,6 +18,7 @@ class Arena(NamedTuple):
     buffers: int
     scratch: int
     """Where the threads' room for products starts."""
+    scratch_each: int
     size: int
 
 

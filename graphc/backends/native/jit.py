@@ -6,7 +6,7 @@ import functools
 import re
 import threading
 import weakref
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
@@ -15,7 +15,7 @@ from graphc.backends.native.llvm import binding, close_soon, exclusive
 from graphc.backends.native.target import Target, named
 from graphc.errors import BackendError
 
-__all__ = ["Library", "assembly", "compile_object", "compile_soon", "load"]
+__all__ = ["Job", "Library", "assembly", "compile_object", "load"]
 
 # Levels 1 to 3 take the same time. Level 0 takes half of it, but keeps no loop in registers.
 DEFAULT_LEVEL = 2
@@ -32,33 +32,38 @@ def compile_object(ir: str, target: Target, level: int = DEFAULT_LEVEL) -> bytes
         return bytes(_machine(target, level).emit_object(module))
 
 
-def compile_soon(ir: str, target: Target) -> Callable[[], bytes]:
-    """Starts `compile_object` on another thread, and gives the function that waits for it.
+class Job:
+    """A `compile_object` that another thread may do, while Python gets on with other work."""
 
-    That function does the work itself if the thread has failed, or was lost in a fork.
-    """
-    made: list[bytes] = []
-    busy = threading.Event()
+    def __init__(self, ir: str, target: Target) -> None:
+        self._ir, self._target = ir, target
+        self._code: bytes | None = None
+        self._is_started = False
+        self._is_past_python = threading.Event()
 
-    def finish() -> bytes:
+    def start(self) -> None:
+        """Starts the thread, once."""
+        if self._is_started:
+            return
+        self._is_started = True
+        with suppress(RuntimeError):  # The system may refuse a thread.
+            threading.Thread(target=self._attempt, name="graphc compiler").start()
+            # Leave it the GIL until its one long call, or it would queue after every short one.
+            self._is_past_python.wait(_HEAD_START_SECONDS)
+
+    def result(self) -> bytes:
+        """The object file. It is made here if the thread has failed, or was lost in a fork."""
         with exclusive():
-            if not made:
-                with _parsed(ir, DEFAULT_LEVEL) as module:
-                    machine = _machine(target, DEFAULT_LEVEL)
-                    busy.set()
-                    made.append(bytes(machine.emit_object(module)))
-        return made[0]
+            if self._code is None:
+                with _parsed(self._ir, DEFAULT_LEVEL) as module:
+                    machine = _machine(self._target, DEFAULT_LEVEL)
+                    self._is_past_python.set()
+                    self._code = bytes(machine.emit_object(module))
+            return self._code
 
-    def attempt() -> None:
+    def _attempt(self) -> None:
         with suppress(Exception):
-            finish()
-        busy.set()
-
-    with suppress(RuntimeError):  # The system may refuse a thread.
-        threading.Thread(target=attempt, name="graphc compiler").start()
-        # Until its one long call, the thread would queue for the GIL after every short one.
-        busy.wait(_HEAD_START_SECONDS)
-    return finish
+            self.result()
 
 
 def assembly(ir: str, target: Target, level: int = DEFAULT_LEVEL) -> str:

@@ -4,28 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
-import threading
+import importlib
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from graphc.backends import cache
+from graphc.backends.loading import lock
 from graphc.errors import BackendError
 
-__all__ = ["binding", "close_soon", "describe_host", "exclusive"]
+__all__ = ["binding", "check", "close_soon", "describe_host", "exclusive"]
 
 _OLDEST_LLVM = 20  # That of llvmlite 0.45.
 _IDENTITY = "/sys/devices/system/cpu/modalias"  # On x86: maker, family, model and features.
 
-# llvmlite holds a lock during each call, and a child forked meanwhile would wait for it forever.
-# Forks wait for this lock instead. It is reentrant because finalizers take it.
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
 _unused: list[Any] = []
 
 
@@ -40,7 +34,7 @@ def binding() -> Iterator[Any]:
 def exclusive() -> Iterator[None]:
     """Keeps other threads from the binding, and the process from forking."""
     try:
-        with _lock:
+        with lock:
             yield
     finally:
         close_soon(())
@@ -53,12 +47,12 @@ def close_soon(resources: Iterable[Any]) -> None:
     thread with the binding is waiting for.
     """
     _unused.extend(resources)
-    if _unused and _lock.acquire(blocking=False):
+    if _unused and lock.acquire(blocking=False):
         try:
             while _unused:
                 _unused.pop().close()
         finally:
-            _lock.release()
+            lock.release()
 
 
 def describe_host() -> list[str]:
@@ -69,17 +63,26 @@ def describe_host() -> list[str]:
             features = llvm.get_host_cpu_features().flatten()
             return f"{llvm.get_process_triple()} {llvm.get_host_cpu_name()} {features}".encode()
 
-    identity = _processor()
-    return (cache.fetch(f"processor {identity}", ask) if identity else ask()).decode().split(" ")
+    key = _host_key()
+    return (cache.fetch(key, ask) if key else ask()).decode().split(" ")
 
 
-def _processor() -> str | None:
-    """All that tells this processor from another, if it can be had without LLVM."""
-    with contextlib.suppress(OSError, AttributeError), open(_IDENTITY) as file:
+def check() -> None:
+    """Raises what importing the binding does, unless the cache shows that it has run here."""
+    with exclusive():
+        if not ((key := _host_key()) and cache.get(key)):
+            importlib.import_module("llvmlite.binding")
+
+
+def _host_key() -> str | None:
+    """All that tells this processor and this LLVM from others, if it can be had without LLVM."""
+    with contextlib.suppress(ImportError, OSError, AttributeError):
+        model = Path(_IDENTITY).read_text()
         # The kernel describes the hardware; under an emulator, NumPy sees what the process has.
         seen = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
-        model = file.read()
-        return f"{model} {seen}" if model.startswith("cpu:type:x86") else None
+        library = Path(importlib.import_module("llvmlite").__path__[0], "binding/libllvmlite.so")
+        if model.startswith("cpu:type:x86"):
+            return f"processor {model} with {seen} by {library.stat().st_size} bytes of {library}"
     return None
 
 
@@ -89,7 +92,8 @@ def _import_binding() -> Any:
         import llvmlite.binding as llvm
     except (ImportError, OSError) as error:
         raise BackendError(
-            f"The native back end needs llvmlite (pip install llvmlite): {error}"
+            f"The native back end needs llvmlite, which did not load ({error}): "
+            "pip install llvmlite, or set GRAPHC_BACKEND=numpy"
         ) from error
     if llvm.llvm_version_info[0] < _OLDEST_LLVM:  # Installing an old numba brings one.
         raise BackendError(

@@ -43,7 +43,7 @@ class _Arena:
         self.bases[records.FIRST_ARRAY_BASE + len(image.arrays) :][: len(fixed)] = fixed
         self.words[State.BASES] = address(self.bases)
         self.words[State.SCRATCH] = self.address + parts.scratch
-        self.words[State.SCRATCH_BYTES] = (parts.size - parts.scratch) // threads
+        self.words[State.SCRATCH_BYTES] = parts.scratch_each
         self.words[State.REGISTERS] = image.registers
         self.words[State.THREADS] = threads
 

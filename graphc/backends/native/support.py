@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import importlib
 import os
 import pickle
-from collections.abc import Callable
-from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphc.backends import cache
+from graphc.backends.loading import load
 from graphc.backends.native import cores, jit, llvm, records, target
+
+if TYPE_CHECKING:
+    from graphc.backends.native.support_code import SupportCode
 
 # Their places in NumPy's table of C functions, which are part of its binary interface.
 _NUMPY = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}
@@ -21,20 +23,12 @@ _OBJECTS = {"object.None": None, "object.float": float, "object.ndarray": np.nda
 _LARGE_BLOCK = 31 << 20  # From 32 MiB on, glibc learns nothing from one.
 
 
-def maker(name: str) -> ModuleType:
-    """A module that makes code. It is slow to import, and needless if the cache has the code."""
-    return importlib.import_module(f"{__package__}.{name}")
-
-
-@functools.cache
-def prepare() -> Callable[[], bytes]:
-    """Finds the shared code, or starts to compile it. The result waits for it."""
-    machine = target.named("host")
-    key = f"support for {machine}"
-    if (found := cache.get(key)) is not None:
-        return lambda: found
-    finish = maker("shared").start(machine)
-    return lambda: cache.fetch(key, lambda: pickle.dumps(finish()))
+def prepare() -> None:
+    """Has the shared code compiled in the background, unless the cache holds it."""
+    with llvm.exclusive():
+        source = _source()
+    if not isinstance(source, bytes):
+        source.job.start()
 
 
 def library() -> jit.Library:
@@ -50,9 +44,21 @@ def library() -> jit.Library:
     return loaded
 
 
+def _key() -> str:
+    return f"support for {target.named('host')}"
+
+
+@functools.cache
+def _source() -> bytes | SupportCode:
+    return cache.get(_key()) or load("native.support_code").SupportCode(target.named("host"))
+
+
 @functools.cache
 def _load() -> jit.Library:
-    objects, names = pickle.loads(prepare()())
+    source = _source()
+    if not isinstance(source, bytes):
+        cache.put(_key(), source := pickle.dumps(source.result()))
+    objects, names = pickle.loads(source)
     loaded = jit.load(objects, {name: _address(name) for name in names})
     # A forked child has none of its parent's threads: it keeps only the limit, the first word.
     rest = (loaded.address(records.POOL) + 8, 0, records.POOL_BYTES - 8)

@@ -71,7 +71,7 @@ class Layout:
         is_shared = any(isinstance(step, Sweep) and step.share for step in self.steps)
         self.private_parts = threads if is_shared else 1
         scratch = self.private_start + self.private_parts * plan.private_bytes
-        self.arena = Arena(bases, shared, scratch, scratch + threads * scratch_bytes)
+        self.arena = Arena(bases, shared, scratch, scratch_bytes, scratch + threads * scratch_bytes)
 
     def number(self, buffer: Buffer) -> int:
         """The position of a buffer that is not in the arena, among the image's arrays."""

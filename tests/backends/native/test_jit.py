@@ -55,6 +55,11 @@ def test_objects_are_linked_with_each_other(either_linker):
     assert result(jit.load([calling("other"), returning(41, "other")])) == 42
 
 
+@x86_linux
+def test_a_program_without_kernels_needs_no_llvm():
+    assert elf.load([], {}) is not None
+
+
 def test_outside_symbols_are_called_and_addressed(either_linker):
     pid = ctypes.cast(ctypes.CDLL(None).getpid, ctypes.c_void_p).value
     assert result(jit.load([calling("outside")], {"outside": pid})) % 2**32 == os.getpid() + 1
@@ -109,11 +114,12 @@ def test_code_is_compiled_meanwhile_or_else_when_it_is_needed(monkeypatch, has_t
 
     if not has_thread:
         monkeypatch.setattr(threading.Thread, "start", refuse)
-    good = jit.compile_soon("define i64 @main() { ret i64 5 }", target.host())
-    bad = jit.compile_soon("not IR", target.host())
-    assert result(jit.load([good()])) == 5
+    good, bad = (jit.Job(x, target.host()) for x in ("define i64 @main() { ret i64 5 }", "not IR"))
+    good.start()
+    bad.start()
+    assert result(jit.load([good.result()])) == 5
     with pytest.raises(BackendError, match="compile"):
-        bad()
+        bad.result()
 
 
 @x86_linux

@@ -114,7 +114,7 @@ def test_products_of_random_sizes_equal_numpys(effort, monkeypatch):
             if numbers.random() < 0.5:  # The tiles of AVX-512, which LLVM splits where it must.
                 patch.setattr(target.Target, "vector_bytes", 64)
                 patch.setattr(target.Target, "registers", 32)
-            patch.setattr(blocking, "_LONGEST_STRETCH", int(numbers.choice([50, 1000])))
+            patch.setattr(blocking, "_STRETCH_ROWS", int(numbers.choice([50, 1000])))
             patch.setenv("GRAPHC_CACHE_DIR", "")
             n, lengths = n % 9 if "ni" in spec else n, {"i": int(i), "k": k, "j": j}
             run_einsum(spec, n, lengths, dtype, epilogue=numbers.random() < 0.5)

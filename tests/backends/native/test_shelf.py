@@ -37,7 +37,7 @@ def test_a_second_process_imports_no_scheduler(plans):
     assert outputs == [["30.0", "True"], ["30.0", "False"]]
 
 
-@pytest.mark.skipif(llvm._processor() is None, reason="needs x86-64 Linux")
+@pytest.mark.skipif(llvm._host_key() is None, reason="needs x86-64 Linux")
 def test_a_second_process_does_not_start_llvm(plans):
     script = (
         "import sys; from graphc import graph; x = graph.Placeholder((), batched=True);"

@@ -37,7 +37,7 @@ _APART, _SHORT_BLOCK = 256, 128
 _NARROWEST_BAND, _WIDEST_BAND = 256, 2048
 _AMPLE_BAND, _LARGEST_BAND = 256 * _KIB, 512 * _KIB
 # A band is copied again for each stretch of rows, which costs as much as taking 16 rows through it.
-_LONGEST_STRETCH, _LARGEST_STRETCH = 1152, 2304 * _KIB
+_STRETCH_ROWS, _STRETCH_BYTES = 1152, 2304 * _KIB
 _PANELS_WORTH_A_MASK = 4
 
 
@@ -77,16 +77,10 @@ class Blocking:
         self.packs_left = is_far and is_long and [self.left[n] for n in self.rows] == [1]
 
         room = _room_for_band(target.l2_bytes)
-        is_apart = self._bytes(self.left[depth[-1]]) >= _APART
-        deepest, broadest = _SHORT_BLOCK if is_apart else _DEEPEST_BLOCK, _WIDEST_BAND
-        self.group = _TILES_PER_EPILOGUE * self.height
+        deepest, broadest, tiles = self._limits(depth[-1])
+        self.group = tiles * self.height
         """The rows that go through a band, and then the epilogue, together."""
-        if self.packs_left:
-            # Longer numbers cost more to copy, and get as many columns from a shallower block.
-            words = max(self.dtype.itemsize // 4, 1)
-            deepest, broadest = deepest // words, broadest * words
-            self.group *= 2 if words == 1 else 1
-        self.copied_groups = _TILES_PER_COPY * self.height // self.group
+        self.copied_groups = _TILES_PER_COPY // tiles
         first, self.block, steps = self._cut(depth, min(room // _NARROWEST_BAND, deepest))
         self.outside = self._countable(depth[:first])
         self.inside = depth[first:]
@@ -95,18 +89,22 @@ class Blocking:
         joined = math.lcm(UNROLLED, self.vectors)
         self.step = self.vectors if self.band % (joined * self.lanes) else joined
         """The vectors that bands start at whole numbers of, and that threads share out."""
-        longest = min(_LONGEST_STRETCH, _LARGEST_STRETCH // self._bytes(self.band))
+        longest = min(_STRETCH_ROWS, _STRETCH_BYTES // self._bytes(self.band))
         self.stretch = longest - longest % self.height
         """The rows whose sums are kept from one block of the depth to the next."""
-        kept = 0 if self.block is None else int(min(rows, self.stretch))
-        sums = self._bytes(max(kept, self.group) * self.band)
-        self.scratch_bytes = SUMS + sums + -sums % _PAGE
 
         self.home = self._home(target)
         """The store into whose place the tiles can write their sums, without an epilogue."""
         sizes = (kernel.axes[n].size for n in (*self.rows, self.lane) if not kernel.axes[n].batched)
         is_large = self._bytes(math.prod(sizes)) >= target.l2_bytes // 2  # For a single example.
         self.prefetches_sums = is_large and (self.home is not None or self.block is not None)
+
+    @property
+    def scratch_bytes(self) -> int:
+        """A thread's room for the copies and the sums, in whole pages."""
+        keeps = self.block is not None and not (self.home and self.home.mode == "set")
+        kept = int(min(self._count(self.rows), self.stretch)) if keeps else 0
+        return SUMS + math.ceil(self._bytes(max(kept, self.group) * self.band) / _PAGE) * _PAGE
 
     def is_matrix(self, strides: Sequence[int]) -> bool:
         """Whether the rows of an operand are evenly spaced."""
@@ -133,6 +131,17 @@ class Blocking:
         if may_move and is_worth_it and self._count(tuple(axes[-2:-1])) >= _FEW_EXAMPLES:
             return [last, *axes[:-1]]
         return axes
+
+    def _limits(self, innermost: int) -> tuple[int, int, int]:
+        """The most steps in a block, the most bytes across a band, and the tiles in a group."""
+        if not self.packs_left:
+            is_apart = self._bytes(self.left[innermost]) >= _APART
+            return _SHORT_BLOCK if is_apart else _DEEPEST_BLOCK, _WIDEST_BAND, _TILES_PER_EPILOGUE
+        if self.dtype.itemsize == 8:
+            # The left factor is copied for each band, so long numbers get as many columns as short.
+            return _SHORT_BLOCK // 2, 2 * _WIDEST_BAND, _TILES_PER_EPILOGUE
+        # Taller groups fill the vectors of their copy, and stay in the first cache all the same.
+        return _SHORT_BLOCK, _WIDEST_BAND, 2 * _TILES_PER_EPILOGUE
 
     def _tile_shape(self, registers: int) -> tuple[int, int]:
         """It leaves registers for one step's factors."""
