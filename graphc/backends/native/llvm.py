@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from graphc.backends import cache
-from graphc.backends.loading import lock
+from graphc.backends.loading import compiling
 from graphc.errors import BackendError
 
 __all__ = ["binding", "check", "close_soon", "describe_host", "exclusive"]
@@ -34,7 +34,7 @@ def binding() -> Iterator[Any]:
 def exclusive() -> Iterator[None]:
     """Keeps other threads from the binding, and the process from forking."""
     try:
-        with lock:
+        with compiling:
             yield
     finally:
         close_soon(())
@@ -47,12 +47,12 @@ def close_soon(resources: Iterable[Any]) -> None:
     thread with the binding is waiting for.
     """
     _unused.extend(resources)
-    if _unused and lock.acquire(blocking=False):
+    if _unused and compiling.acquire(blocking=False):
         try:
             while _unused:
                 _unused.pop().close()
         finally:
-            lock.release()
+            compiling.release()
 
 
 def describe_host() -> list[str]:
