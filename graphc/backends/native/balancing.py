@@ -24,7 +24,7 @@ class _Job(Field):
 
 def define(module: Module) -> Symbol:
     """Adds `balance` to a module."""
-    parallel = module.declare(PARALLEL, [POINTER, POINTER, INT64])
+    parallel = module.symbols.get(PARALLEL) or module.declare(PARALLEL, [POINTER, POINTER, INT64])
     with module.function("work", [POINTER, INT64], internal=True) as worker:
         _work(worker, *worker.params)
     with module.function("balance", [POINTER, POINTER, INT64, INT64], internal=True) as fn:

@@ -41,25 +41,32 @@ _WAVE_SHIFT = 29  # A longer kernel is run in waves, with a look in between.
 _GRANULE = 16
 
 
-def define(module: Module) -> None:
-    """Adds the driver to a module."""
-    balancing.define(module)
-    module.declare("_walk", [POINTER, POINTER, POINTER])
-    functions: list[tuple[Callable[..., None], int, int]] = [
-        (_poll, 1, 0),
-        (_invoke, 2, 3),
-        (_invoke_part, 1, 3),
-        (_launch, 2, 0),
-        (_host_call, 2, 0),
-        (_loop, 2, 0),
-        (_tiles, 2, 2),
-        (_tiles_part, 1, 3),
-        (_sweep, 2, 0),
-        (_walk, 3, 0),
+def define(module: Module, hasty: Module) -> None:
+    """Adds the driver. What a short run never calls goes to `hasty`, which is not optimised."""
+    balancing.define(hasty)
+    functions: list[tuple[Callable[..., None], int, int, Module]] = [
+        (_walk, 3, 0, module),
+        (_launch, 2, 0, module),
+        (_invoke, 2, 3, module),
+        (_loop, 2, 0, module),
+        (_sweep, 2, 0, module),
+        (_tiles, 2, 2, module),
+        (_poll, 1, 0, hasty),
+        (_clock, 2, 1, hasty),
+        (_host_call, 2, 0, hasty),
+        (_launch_in_parts, 2, 3, hasty),
+        (_invoke_part, 1, 3, hasty),
+        (_sweep_in_parts, 2, 1, hasty),
+        (_tiles_part, 1, 3, hasty),
     ]
-    for function, pointers, numbers in functions:
-        kinds: list[Type] = [*[POINTER] * pointers, *[INT64] * numbers]
-        with module.function(function.__name__, kinds, internal=True) as fn:
+    kinds: dict[str, list[Type]] = {}
+    for function, pointers, numbers, _ in functions:
+        name = function.__name__
+        kinds[name] = [*[POINTER] * pointers, *[INT64] * numbers]
+        for each in (module, hasty):
+            each.declare(name, kinds[name])
+    for function, _, _, home in functions:
+        with home.function(function.__name__, kinds[function.__name__]) as fn:
             function(fn, *fn.params)
     with module.function(EXECUTE, [POINTER, POINTER, POINTER, INT64], INT64) as fn:
         _execute(fn, *fn.params)
@@ -141,20 +148,19 @@ def _walk(fn: Function, steps: Pointer, end: Pointer, frame: Pointer) -> None:
 
 @contextmanager
 def _timed(fn: Function, step: Pointer, frame: Pointer) -> Iterator[None]:
-    """When a profile is taken, adds up the nanoseconds of each step on the first thread."""
-    times = State.TIMES.follow(Frame.STATE.follow(frame))
-
-    def add(sign: int) -> None:
-        with (
-            fn.if_(~times.is_null(), likely=False),
-            fn.if_(_register(frame, int(Register.THREAD)).load(INT64) == 0),
-        ):
-            total = times.offset(Step.NUMBER.get(step), INT64)
-            total.store(total.load(INT64) + now(fn) * sign)
-
-    add(-1)
+    is_profiled = State.TIMES.get(Frame.STATE.follow(frame)) != 0
+    with fn.if_(is_profiled, likely=False):
+        _own(fn, "_clock", step, frame, -1)
     yield
-    add(1)
+    with fn.if_(is_profiled, likely=False):
+        _own(fn, "_clock", step, frame, 1)
+
+
+def _clock(fn: Function, step: Pointer, frame: Pointer, sign: Value) -> None:
+    """Adds up the nanoseconds of each step on the first thread."""
+    with fn.if_(_register(frame, int(Register.THREAD)).load(INT64) == 0):
+        total = State.TIMES.follow(Frame.STATE.follow(frame)).offset(Step.NUMBER.get(step), INT64)
+        total.store(total.load(INT64) + now(fn) * sign)
 
 
 def _poll(fn: Function, frame: Pointer) -> None:
@@ -232,16 +238,24 @@ def _launch(fn: Function, step: Pointer, frame: Pointer) -> None:
         worth.set(fn.maximum(cycles // grain, 1))
     threads = fn.minimum(worth.get(), Frame.THREADS.get(frame))
     waves = fn.select(grain == 0, 0, cycles >> _WAVE_SHIFT) + 1
-    parts = fn.var(fn.const(1))
-    with fn.if_(threads > 1):
-        parts.set(balancing.part_count(cycles // (threads * waves), Launch.LEAST_PART.get(step)))
     with fn.if_(place != 0):
         Frame.FIRST.set(frame, 1)
-        Frame.STATE.follow(frame).offset(place).store(threads * parts.get())
+        Frame.STATE.follow(frame).offset(place).store(fn.const(1))
     with fn.if_(threads * waves == 1, likely=True):
         _own(fn, "_invoke", step, frame, 0, SLICES, 1)
         _spend(fn, frame, cycles)
-        fn.ret()
+    with fn.else_():
+        _own(fn, "_launch_in_parts", step, frame, cycles, threads, waves)
+
+
+def _launch_in_parts(
+    fn: Function, step: Pointer, frame: Pointer, cycles: Value, threads: Value, waves: Value
+) -> None:
+    parts, place = fn.var(fn.const(1)), Launch.PARTS.get(step)
+    with fn.if_(threads > 1):
+        parts.set(balancing.part_count(cycles // (threads * waves), Launch.LEAST_PART.get(step)))
+    with fn.if_(place != 0):
+        Frame.STATE.follow(frame).offset(place).store(threads * parts.get())
     Frame.STEP.set(frame, step)
     Frame.EXTENT.set(frame, threads * waves)
     Frame.PARTS.set(frame, parts.get())
@@ -288,6 +302,11 @@ def _size(step: Pointer, frame: Pointer) -> Value:
     return Frame.STATE.follow(frame).offset(Sweep.SIZE.get(step)).load(INT64)
 
 
+def _partials(step: Pointer, frame: Pointer) -> Pointer:
+    """Where a sweep says how many partial results it leaves."""
+    return Frame.STATE.follow(frame).offset(Sweep.PARTS.get(step))
+
+
 def _tiles_part(fn: Function, shared: Pointer, thread: Value, stretch: Value, part: Value) -> None:
     frame, step = _frame_of_thread(fn, shared, thread), Frame.STEP.follow(shared)
     each, parts, tile = Frame.EXTENT.get(frame), Frame.PARTS.get(frame), Sweep.TILE.get(step)
@@ -305,16 +324,20 @@ def _tiles_part(fn: Function, shared: Pointer, thread: Value, stretch: Value, pa
 def _sweep(fn: Function, step: Pointer, frame: Pointer) -> None:
     """Gives each thread a stretch of the batch, if the batch is long enough for that."""
     size, share = _size(step, frame), Sweep.SHARE.get(step)
-    partials = Frame.STATE.follow(frame).offset(Sweep.PARTS.get(step))
     threads = fn.minimum(Frame.THREADS.get(frame), size // fn.maximum(share, 1))
     with fn.if_((share == 0) | (size < Sweep.LEAST.get(step)) | (threads <= 1)):
-        partials.store(fn.const(1))
+        _partials(step, frame).store(fn.const(1))
         _own(fn, "_tiles", step, frame, 0, size)
-        fn.ret()
+    with fn.else_():
+        _own(fn, "_sweep_in_parts", step, frame, threads)
+
+
+def _sweep_in_parts(fn: Function, step: Pointer, frame: Pointer, threads: Value) -> None:
+    size = _size(step, frame)
     each = _evenly(size, threads, size)
     threads = (size + each - 1) // each
     parts = balancing.part_count(each, Sweep.LEAST_PART.get(step))
-    partials.store(threads * parts)
+    _partials(step, frame).store(threads * parts)
     Frame.STEP.set(frame, step)
     Frame.EXTENT.set(frame, each)
     Frame.PARTS.set(frame, parts)

@@ -8,16 +8,16 @@ from graphc.backends.native.target import Target
 
 
 class SupportCode:
-    """The pool's object file, and the longer `job` of the driver's and the shortcut's."""
+    """Two object files: one compiled hastily, and the longer `job` of what short runs need."""
 
     def __init__(self, target: Target) -> None:
-        pool, rest = workers.build(target), Module(target)
-        driver.define(rest)
+        hasty, rest = workers.build(target), Module(target)
+        driver.define(rest, hasty)
         entry.define(rest)
-        self._names = [*imports.used_by(pool), *imports.used_by(rest)]
-        self._pool = jit.compile_object(str(pool), target, level=0)
+        self._names = [*imports.used_by(hasty), *imports.used_by(rest)]
+        self._hasty = jit.compile_object(str(hasty), target, level=0)
         self.job = jit.Job(str(rest), target)
 
     def result(self) -> tuple[list[bytes], list[str]]:
         """The object files, and the outside names that they use."""
-        return [self._pool, self.job.result()], self._names
+        return [self._hasty, self.job.result()], self._names
