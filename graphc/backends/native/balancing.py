@@ -23,8 +23,7 @@ class _Job(Field):
 
 
 def define(module: Module) -> Symbol:
-    """Adds `balance` to a module."""
-    parallel = module.symbols.get(PARALLEL) or module.declare(PARALLEL, [POINTER, POINTER, INT64])
+    """Adds `balance` to a module that has the pool."""
     with module.function("work", [POINTER, INT64], internal=True) as worker:
         _work(worker, *worker.params)
     with module.function("balance", [POINTER, POINTER, INT64, INT64], internal=True) as fn:
@@ -33,7 +32,7 @@ def define(module: Module) -> Symbol:
             field.set(job, value)
         with fn.loop(0, fn.select(parts > 1, threads, 0)) as stretch:
             _next_part(job, stretch).store(fn.const(1))
-        fn.call(parallel, fn.address(worker.symbol), job, threads)
+        fn.call(module.symbols[PARALLEL], fn.address(worker.symbol), job, threads)
     return fn.symbol
 
 

@@ -11,15 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from graphc.backends.native import balancing
-from graphc.backends.native.builder import (
-    INT64,
-    POINTER,
-    Function,
-    Module,
-    Pointer,
-    Type,
-    Value,
-)
+from graphc.backends.native.builder import INT64, POINTER, Function, Module, Pointer, Value
 from graphc.backends.native.imports import call, now
 from graphc.backends.native.records import CLAIM, EXECUTE, SLICES, State
 from graphc.backends.native.steps import (
@@ -59,14 +51,12 @@ def define(module: Module, hasty: Module) -> None:
         (_sweep_in_parts, 2, 1, hasty),
         (_tiles_part, 1, 3, hasty),
     ]
-    kinds: dict[str, list[Type]] = {}
     for function, pointers, numbers, _ in functions:
-        name = function.__name__
-        kinds[name] = [*[POINTER] * pointers, *[INT64] * numbers]
         for each in (module, hasty):
-            each.declare(name, kinds[name])
+            each.declare(function.__name__, [*[POINTER] * pointers, *[INT64] * numbers])
     for function, _, _, home in functions:
-        with home.function(function.__name__, kinds[function.__name__]) as fn:
+        name = function.__name__
+        with home.function(name, home.symbols[name].params) as fn:
             function(fn, *fn.params)
     with module.function(EXECUTE, [POINTER, POINTER, POINTER, INT64], INT64) as fn:
         _execute(fn, *fn.params)

@@ -33,6 +33,7 @@ def allow(monkeypatch):
 @pytest.mark.parametrize("slow", [0, 2])
 def test_others_take_the_parts_of_a_thread_that_is_held_up(allow, slow):
     module = Module()
+    module.declare(records.PARALLEL, [POINTER, POINTER, INT64])
     balance = balancing.define(module)
     with module.function("main", [POINTER], INT64) as fn:
         fn.call(balance, fn.params[0], fn.null(), 3, 5)

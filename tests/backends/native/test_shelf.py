@@ -26,15 +26,19 @@ def plans(tmp_path, monkeypatch):
     return made
 
 
+def printed_twice(script):
+    """The words that a script prints, in one process and then in another."""
+    command, root = [sys.executable, "-c", script], Path(__file__).parents[3]
+    return [subprocess.check_output(command, text=True, cwd=root).split() for _ in range(2)]
+
+
 def test_a_second_process_imports_no_scheduler(plans):
     script = (
         "import sys; from graphc import graph; x = graph.Placeholder((2,), batched=True);"
         "print(graph.run(graph.BatchSum(x * x), {x: [[1, 2], [3, 4]]}).sum(),"
         "{'graphc.schedule.planner', 'graphc.backends.native.builder'} <= set(sys.modules))"
     )
-    command, root = [sys.executable, "-c", script], Path(__file__).parents[3]
-    outputs = [subprocess.check_output(command, text=True, cwd=root).split() for _ in range(2)]
-    assert outputs == [["30.0", "True"], ["30.0", "False"]]
+    assert printed_twice(script) == [["30.0", "True"], ["30.0", "False"]]
 
 
 @pytest.mark.skipif(llvm._host_key() is None, reason="needs x86-64 Linux")
@@ -44,9 +48,7 @@ def test_a_second_process_does_not_start_llvm(plans):
         "print(graph.run(graph.BatchSum(x * x), {x: [1, 2, 3]}),"
         "'llvmlite.binding' in sys.modules)"
     )
-    command, root = [sys.executable, "-c", script], Path(__file__).parents[3]
-    outputs = [subprocess.check_output(command, text=True, cwd=root).split() for _ in range(2)]
-    assert outputs == [["14.0", "True"], ["14.0", "False"]]
+    assert printed_twice(script) == [["14.0", "True"], ["14.0", "False"]]
 
 
 def test_an_image_takes_the_variables_of_the_graph_at_hand(plans):
