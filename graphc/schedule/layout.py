@@ -207,7 +207,7 @@ def _fold(kernel: Kernel, machine: Machine) -> int | None:
 
 
 def _can_tile(kernel: Kernel) -> bool:
-    """Whether just one factor runs along the lanes, and the other has rows of its own."""
+    """Whether just one factor runs along the lanes and all the depth, and the other has rows."""
     assert kernel.lane is not None
     axis = kernel.axes[kernel.lane]
     if axis.kind != "parallel" or not kernel.axes_of("reduced"):
@@ -217,7 +217,8 @@ def _can_tile(kernel: Kernel) -> bool:
         return False
     left, right = (kernel.accesses[operand].strides for operand in kernel.factors())
     has_rows = any(left[n] and not right[n] for n in kernel.axes_of("parallel"))
-    return has_rows and not left[kernel.lane] and right[kernel.lane] != 0
+    is_deep = all(right[n] for n in kernel.axes_of("reduced"))
+    return has_rows and is_deep and not left[kernel.lane] and right[kernel.lane] != 0
 
 
 def whole_place(place: Place, examples: int) -> tuple[Operand, Shape, tuple[int, ...]]:

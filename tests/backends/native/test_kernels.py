@@ -1,5 +1,8 @@
 """Kernels at sizes that take every path of the emitters, against NumPy, and behind guard pages."""
 
+import contextlib
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -102,7 +105,21 @@ def test_a_wide_loops_weight_gradient_sums_over_steps_and_examples(processor, n,
     np.testing.assert_array_equal(got, np.tensordot(before, after, [(0, 1), (0, 1)]))
 
 
-def test_products_of_random_sizes_equal_numpys(effort, monkeypatch):
+@contextlib.contextmanager
+def varied_blocking(seed, numbers):
+    """Other machines' tiles, and a cache so small that a small product counts as large."""
+    named, l2_bytes = target.named, int(numbers.choice([16, 64, 1024])) << 10
+    with guarded.varied(seed), pytest.MonkeyPatch.context() as patch:
+        if numbers.random() < 0.5:  # The tiles of AVX-512, which LLVM splits where it must.
+            patch.setattr(target.Target, "vector_bytes", 64)
+            patch.setattr(target.Target, "registers", 32)
+        patch.setattr(target, "named", lambda name: replace(named(name), l2_bytes=l2_bytes))
+        patch.setattr(blocking, "_STRETCH_ROWS", int(numbers.choice([50, 1000])))
+        patch.setenv("GRAPHC_CACHE_DIR", "")
+        yield
+
+
+def test_products_of_random_sizes_equal_numpys(effort):
     specs = ["nk,kj->nj", "nk,jk->nj", "nk,nj->kj", "ik,ij->kj", "nik,nij->kj", "nik,nij->nkj"]
     sizes = [2, 7, 16, 33, 50, 128, 131, 256, 300, 517]
     for seed in range(12 * effort):
@@ -110,14 +127,39 @@ def test_products_of_random_sizes_equal_numpys(effort, monkeypatch):
         n, i = numbers.choice([0, 1, 5, 37, 140]), numbers.choice([3, 45, 150])
         k, j = map(int, numbers.choice(sizes, 2))
         spec, dtype = specs[seed % len(specs)], numbers.choice(["float32", "float64"])
-        with guarded.varied(seed), monkeypatch.context() as patch:
-            if numbers.random() < 0.5:  # The tiles of AVX-512, which LLVM splits where it must.
-                patch.setattr(target.Target, "vector_bytes", 64)
-                patch.setattr(target.Target, "registers", 32)
-            patch.setattr(blocking, "_STRETCH_ROWS", int(numbers.choice([50, 1000])))
-            patch.setenv("GRAPHC_CACHE_DIR", "")
+        with varied_blocking(seed, numbers):
             n, lengths = n % 9 if "ni" in spec else n, {"i": int(i), "k": k, "j": j}
             run_einsum(spec, n, lengths, dtype, epilogue=numbers.random() < 0.5)
+
+
+def test_convolutions_of_random_sizes_equal_numpys(effort):
+    for seed in range(4 * effort):
+        numbers = np.random.default_rng(seed)
+        n, dtype = numbers.choice([0, 1, 3]), numbers.choice(["float32", "float64"])
+        rows, columns, ins, outs = (
+            int(numbers.choice(x)) for x in ([3, 14], [5, 23], [7, 64, 131], [16, 50, 131])
+        )
+        data = whole_numbers((n, rows, columns, ins), dtype)
+        filters = whole_numbers((3, 3, ins, outs), dtype, 1)
+        slope = whole_numbers((n, rows, columns, outs), dtype, 2)
+        x, g = (graph.Placeholder(a.shape[1:], True, dtype) for a in (data, slope))
+        w = graph.Variable(value=filters)
+        y = graph.Convolution(x, w, padding="SAME")
+        with varied_blocking(seed, numbers):
+            fetches = [y, *graph.Grad(y, [x, w], grad_y=g)]
+            got = graph.run(fetches, {x: data, g: slope}, backend="native")
+        wanted = [
+            np.tensordot(windows(data), filters, [(4, 5, 3), (0, 1, 2)]),
+            np.tensordot(windows(slope), filters[::-1, ::-1], [(4, 5, 3), (0, 1, 3)]),
+            np.tensordot(windows(data), slope, [(0, 1, 2)] * 2).transpose(1, 2, 0, 3),
+        ]
+        for own, value in zip(got, wanted):
+            np.testing.assert_array_equal(own, value, err_msg=f"seed {seed}")
+
+
+def windows(images):
+    padded = np.pad(images, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    return np.lib.stride_tricks.sliding_window_view(padded, (3, 3), axis=(1, 2))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

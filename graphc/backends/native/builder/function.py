@@ -196,9 +196,7 @@ class Function(ControlFlow):
     # Control
 
     @contextmanager
-    def loop(
-        self, start: Value | int, stop: Value | int, step: Value | int = 1, is_hot: bool = False
-    ) -> Iterator[Value]:
+    def loop(self, start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
         """Counts as `range` does, in int64. A step that is not a constant must be positive."""
         start, stop, step = self.index(start), self.index(stop), self.index(step)
 
@@ -214,9 +212,22 @@ class Function(ControlFlow):
             yield start
             return
         counter = self.var(start)
-        with self._repeat(enter, advance, is_hot):
+        with self._repeat(enter, advance):
             position = counter.get()
             yield self.opaque(position)
+        del self.bindings[counter]
+
+    @contextmanager
+    def to_zero(self, start: Value, step: Value) -> Iterator[Value]:
+        """A hot loop that counts from `start` until it hits zero. Its addition is also its test."""
+        counter = self.var(start)
+
+        def advance() -> Value:
+            counter.set(counter.get() + step)
+            return counter.get() != 0
+
+        with self._repeat(start != 0, advance, is_hot=True):
+            yield self.opaque(counter.get())
         del self.bindings[counter]
 
     def opaque(self, index: Value) -> Value:

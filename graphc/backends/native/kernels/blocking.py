@@ -12,27 +12,30 @@ import math
 from collections.abc import Sequence
 
 from graphc.backends.native.kernels.loops import UNROLLED
+from graphc.backends.native.kernels.wishes import WISHES_BYTES
 from graphc.backends.native.target import Target
 from graphc.schedule.kernel import Kernel, Store
+from graphc.schedule.memory import CACHE_LINE
 
 ROWS_WORTH_PACKING = 32
 """With fewer rows than this, a band is not read often enough to be worth copying."""
 
 _KIB, _PAGE = 1024, 4096
-LEFT_COPY, RIGHT_COPY, SUMS = 0, 128 * _KIB, 768 * _KIB
+WISHES, LEFT_COPY, RIGHT_COPY, SUMS = 0, WISHES_BYTES, 128 * _KIB, 768 * _KIB
 """Where each starts in a thread's scratch memory. A caller's stack may be too small for them."""
 
 _TALLEST_TILE = 8
 _FEW_EXAMPLES = 32
 _MANY_ROWS = 256
 _TILES_PER_EPILOGUE = 2
-_TILES_PER_COPY = 8  # A copy of the left factor takes whole cache lines from each of its far rows.
 _DEEPEST_BLOCK = 1024
+_UNCUT = 1.25  # A depth of this many blocks stays whole: each block is a pass over the sums.
 # Rows that lie this many bytes apart compete for a few lines of each cache, and defeat prefetching.
 _FAR = 1024
 # From this far apart, only a short block of them stays in the first cache. It leaves room for wide
 # bands too, and a far factor is copied once for each band.
 _APART, _SHORT_BLOCK = 256, 128
+_NEAR_PANEL, _COLUMNS_PER_COPY = 24 * _KIB, 512
 # The bytes across a band, and in all of it. The left factor is read once for each band.
 _NARROWEST_BAND, _WIDEST_BAND = 256, 2048
 _AMPLE_BAND, _LARGEST_BAND = 256 * _KIB, 512 * _KIB
@@ -66,22 +69,25 @@ class Blocking:
         self.is_one_panel = columns <= self.width
 
         self.must_pack = self.right[self.lane] != 1
-        # Many rows pay for the copy of a band that is only a little spread out.
         widest = target.vector_bytes * _most_vectors(target.registers)
-        spread = widest * (2 if _MANY_ROWS <= rows < math.inf else 4)
-        is_spread = self._bytes(self.right[depth[-1]]) >= spread
+        # Many rows pay for the copy of a band that is only a little spread out, or out of line.
+        has_many_rows = _MANY_ROWS <= rows < math.inf
+        self.is_spread = self._bytes(self.right[depth[-1]]) >= widest * (2 if has_many_rows else 4)
         is_far = self._bytes(self.left[depth[-1]]) >= _FAR
         # A copy needs blocks of a known size, and those of a few examples would be too short.
         is_long = not any(kernel.axes[n].batched for n in depth[1:])
-        self.may_pack = self.must_pack or (is_spread and is_long and rows >= ROWS_WORTH_PACKING)
+        may_pay = has_many_rows or (self.is_spread and rows >= ROWS_WORTH_PACKING)
+        self.may_pack = self.must_pack or (is_long and may_pay)
+        self.is_apart = self._bytes(self.left[depth[-1]]) >= _APART
+        """Whether each step of the depth reads the left factor in a cache line of its own."""
         self.packs_left = is_far and is_long and [self.left[n] for n in self.rows] == [1]
 
         room = _room_for_band(target.l2_bytes)
-        deepest, broadest, tiles = self._limits(depth[-1])
-        self.group = tiles * self.height
+        deepest, broadest = self._limits(room)
+        # Short panels stay in the first cache, and a wide one takes more tiles to pay for its way.
+        self.group = _TILES_PER_EPILOGUE * self.height * (self.vectors if self.is_apart else 1)
         """The rows that go through a band, and then the epilogue, together."""
-        self.copied_groups = _TILES_PER_COPY // tiles
-        first, self.block, steps = self._cut(depth, min(room // _NARROWEST_BAND, deepest))
+        first, self.block, steps = self._cut(depth, deepest)
         self.outside = self._countable(depth[:first])
         self.inside = depth[first:]
         """The depth axes that a tile runs over: of the first, `block` steps, or all if None."""
@@ -95,9 +101,14 @@ class Blocking:
 
         self.home = self._home(target)
         """The store into whose place the tiles can write their sums, without an epilogue."""
+        large = target.l2_bytes // 2
         sizes = (kernel.axes[n].size for n in (*self.rows, self.lane) if not kernel.axes[n].batched)
-        is_large = self._bytes(math.prod(sizes)) >= target.l2_bytes // 2  # For a single example.
-        self.prefetches_sums = is_large and (self.home is not None or self.block is not None)
+        are_kept = self.home is not None or self.block is not None
+        self.has_large_sums = are_kept and self._bytes(math.prod(sizes)) >= large
+        self.is_large = self.has_large_sums or self._span(self.left) >= large
+        """Whether even a single example comes from beyond the second cache."""
+        # A narrow tile's sums are few enough to ask for at once, and its steps too short to part.
+        self.looks_ahead = self.is_large and self._bytes(self.width) > CACHE_LINE
 
     @property
     def scratch_bytes(self) -> int:
@@ -113,6 +124,10 @@ class Blocking:
 
     def _bytes(self, elements: int) -> int:
         return abs(elements) * self.dtype.itemsize
+
+    def _span(self, strides: Sequence[int]) -> int:
+        """The bytes from an operand's first element to its last, for one example."""
+        return sum(self._bytes(n) * (axis.size - 1) for axis, n in zip(self.kernel.axes, strides))
 
     def _count(self, axes: tuple[int, ...]) -> float:
         chosen = [self.kernel.axes[n] for n in axes]
@@ -132,16 +147,14 @@ class Blocking:
             return [last, *axes[:-1]]
         return axes
 
-    def _limits(self, innermost: int) -> tuple[int, int, int]:
-        """The most steps in a block, the most bytes across a band, and the tiles in a group."""
-        if not self.packs_left:
-            is_apart = self._bytes(self.left[innermost]) >= _APART
-            return _SHORT_BLOCK if is_apart else _DEEPEST_BLOCK, _WIDEST_BAND, _TILES_PER_EPILOGUE
-        if self.dtype.itemsize == 8:
-            # The left factor is copied for each band, so long numbers get as many columns as short.
-            return _SHORT_BLOCK // 2, 2 * _WIDEST_BAND, _TILES_PER_EPILOGUE
-        # Taller groups fill the vectors of their copy, and stay in the first cache all the same.
-        return _SHORT_BLOCK, _WIDEST_BAND, 2 * _TILES_PER_EPILOGUE
+    def _limits(self, room: int) -> tuple[int, int]:
+        """The most steps in a block, and the most bytes across a band."""
+        if self.packs_left:
+            broadest = self._bytes(_COLUMNS_PER_COPY)
+            near = _NEAR_PANEL // self._bytes(self.width)
+            return max(min(_SHORT_BLOCK, near, room // broadest), 1), broadest
+        deepest = _SHORT_BLOCK if self.is_apart else _DEEPEST_BLOCK
+        return min(room // _NARROWEST_BAND, deepest), _WIDEST_BAND
 
     def _tile_shape(self, registers: int) -> tuple[int, int]:
         """It leaves registers for one step's factors."""
@@ -159,7 +172,9 @@ class Blocking:
         return _evenly(needed, max(nbytes // self._bytes(self.width), 1))
 
     def _cut(self, depth: list[int], most: int) -> tuple[int, int | None, int]:
-        """The depth axis that is cut, a block's length on it, and its steps: `most` or fewer."""
+        """The depth axis that is cut, a block's length on it, and its steps: about `most`."""
+        if (whole := self._count(tuple(depth))) <= _UNCUT * most:
+            return 0, None, int(whole)
         steps = 1
         for position in reversed(range(len(depth))):
             size, _, is_batched = self.kernel.axes[depth[position]]

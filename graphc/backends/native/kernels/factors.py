@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from graphc.backends.native.builder import INT64, Pointer, Value
-from graphc.backends.native.kernels.blocking import LEFT_COPY, RIGHT_COPY, SUMS, Blocking
+from graphc.backends.native.builder import BOOL, INT64, Pointer, Value
+from graphc.backends.native.kernels.blocking import (
+    LEFT_COPY,
+    RIGHT_COPY,
+    ROWS_WORTH_PACKING,
+    SUMS,
+    Blocking,
+)
 from graphc.backends.native.kernels.loops import (
     Counter,
     Counters,
@@ -17,7 +23,6 @@ from graphc.backends.native.kernels.loops import (
     Ranges,
     Span,
     first_lanes,
-    units,
 )
 from graphc.backends.native.kernels.transposing import transposer
 from graphc.schedule.memory import CACHE_LINE
@@ -32,6 +37,10 @@ class Band(NamedTuple):
     counters: Counters
     ranges: Ranges
     columns: Span
+
+    def length(self, loops: Loops, axis: int) -> Value:
+        """The block's steps on an axis of the depth."""
+        return self.ranges[axis][1] if axis in self.ranges else loops.extent(axis)
 
 
 class Panel(NamedTuple):
@@ -87,8 +96,8 @@ def _masks(columns: Value, vectors: int, lanes: int) -> list[Value | None]:
     return [None if (x.constant or 0) >= lanes else first_lanes(x, lanes) for x in counts]
 
 
-def right_factor(loops: Loops, plan: Blocking, band: Band, packs: Value) -> Columns:
-    """Copies the band, one panel after another, if it `packs`."""
+def right_factor(loops: Loops, plan: Blocking, band: Band, rows: Value) -> Columns:
+    """Copies the band, one panel after another, if that pays for so many `rows`."""
     fn, dtype = loops.fn, plan.dtype
     start = loops.pointer(loops.kernel.factors()[1])
     corner = (*band.counters, Counter((plan.lane,), band.columns[0]))
@@ -96,6 +105,11 @@ def right_factor(loops: Loops, plan: Blocking, band: Band, packs: Value) -> Colu
     own = {axis: fn.const(plan.right[axis]) for axis in plan.inside}
     if not plan.may_pack:
         return Columns(start, own, fn.const(1))
+    packs = fn.const(True, BOOL) if plan.must_pack else rows >= ROWS_WORTH_PACKING
+    if not (plan.must_pack or plan.is_spread):
+        # A vector that straddles two cache lines takes two loads.
+        bits = start.address() | plan.right[plan.inside[-1]] * dtype.itemsize
+        packs &= (bits & fn.target.vector_bytes - 1) != 0
     dense, depth = _dense(loops, plan, plan.width)
     depth += 1  # Or the panels might all start in the same lines of the cache.
     assert RIGHT_COPY + depth * plan.band * dtype.itemsize <= SUMS
@@ -106,47 +120,34 @@ def right_factor(loops: Loops, plan: Blocking, band: Band, packs: Value) -> Colu
     return Columns(fn.select(packs, copy, start), strides, fn.select(packs, depth, 1))
 
 
-@contextmanager
-def left_factor(
-    loops: Loops, plan: Blocking, band: Band, rows: Span
-) -> Iterator[tuple[Rows, Span]]:
-    """The loop over the groups of `rows`. It copies a few at a time, if the plan says so."""
+def left_factor(loops: Loops, plan: Blocking, band: Band, rows: Span) -> Rows:
+    """A group of `rows`. It copies them, one tile after another, if the plan says so."""
     fn, dtype, (top, bottom) = loops.fn, plan.dtype, rows
     start = loops.pointer(loops.kernel.factors()[0])
     start = start.offset(loops.offset(plan.left, band.counters), dtype)
     if not plan.packs_left:
-        own = {axis: fn.const(plan.left[axis]) for axis in plan.inside}
-        with fn.loop(top, bottom, plan.group) as first:
-            yield (
-                _in_place(loops, plan, start, own, first),
-                (first, fn.minimum(first + plan.group, bottom)),
-            )
-        return
-    width = -(-plan.group // plan.lanes) * plan.lanes
-    dense, depth = _dense(loops, plan, width)
-    each = (depth + 1) * width
-    assert LEFT_COPY + plan.copied_groups * each * dtype.itemsize <= RIGHT_COPY
+        return _in_place(loops, plan, start, top)
+    dense, depth = _dense(loops, plan, plan.height)
+    # An odd number of cache lines, with room for the last vector, keeps the tiles out of each
+    # other's way.
+    lines = -(-(depth + 1) * plan.height * dtype.itemsize // CACHE_LINE) | 1
+    each = lines * CACHE_LINE // dtype.itemsize
+    tile, row = np.divmod(np.arange(plan.group), plan.height)
+    assert LEFT_COPY + (tile[-1] + 1) * lines * CACHE_LINE <= RIGHT_COPY
     copy = loops.scratch.offset(LEFT_COPY)
+    _pack_left(loops, plan, band, start.offset(top, dtype), bottom - top, copy, dense, each)
     strides = {axis: fn.const(dense[axis]) for axis in plan.inside}
-    with fn.loop(top, bottom, plan.copied_groups * plan.group) as first:
-        _pack_left(loops, plan, band, start.offset(first, dtype), bottom - first, copy, dense, each)
-        groups = fn.minimum(units(bottom - first, plan.group), plan.copied_groups)
-        with fn.loop(0, groups) as group:
-            row = first + group * plan.group
-            source = Rows(copy.offset(group * each, dtype), strides, _evenly_spaced(loops, plan, 1))
-            yield source, (row, fn.minimum(row + plan.group, bottom))
+    return Rows(copy, strides, _offsets(loops, plan, tile * each + row))
 
 
-def _in_place(
-    loops: Loops, plan: Blocking, start: Pointer, strides: dict[int, Value], first: Value
-) -> Rows:
+def _in_place(loops: Loops, plan: Blocking, start: Pointer, first: Value) -> Rows:
     """The group of rows from `first` on, where they lie."""
     fn, size = loops.fn, plan.dtype.itemsize
+    strides = {axis: fn.const(plan.left[axis]) for axis in plan.inside}
     if plan.is_matrix(plan.left):
         stride = plan.left[plan.rows[-1]]
-        return Rows(
-            start.offset(first * stride, plan.dtype), strides, _evenly_spaced(loops, plan, stride)
-        )
+        offsets = _offsets(loops, plan, np.arange(plan.group) * stride)
+        return Rows(start.offset(first * stride, plan.dtype), strides, offsets)
     table = fn.alloca(8 * plan.group)
     with fn.loop(0, plan.group) as row:
         offset = loops.offset(plan.left, (Counter(plan.rows, first + row),))
@@ -154,9 +155,8 @@ def _in_place(
     return Rows(start, strides, table)
 
 
-def _evenly_spaced(loops: Loops, plan: Blocking, stride: int) -> Pointer:
-    offsets = np.arange(plan.group, dtype=np.int64) * (stride * plan.dtype.itemsize)
-    return loops.fn.address(loops.fn.module.constant(offsets))
+def _offsets(loops: Loops, plan: Blocking, elements: NDArray[np.int64]) -> Pointer:
+    return loops.fn.address(loops.fn.module.constant(elements * plan.dtype.itemsize))
 
 
 def _pack_left(
@@ -169,24 +169,20 @@ def _pack_left(
     dense: list[int],
     each: int,
 ) -> None:
-    """Copies the first groups of `rows`, `each` elements apart."""
-    dtype, lanes = plan.dtype, plan.lanes
-    moves = [
-        (group * plan.group + lane, group * each + lane)
-        for group in range(plan.copied_groups)
-        for lane in range(0, plan.group, lanes)
-    ]
-    rows = loops.fn.minimum(rows, plan.copied_groups * plan.group)
-    masks = [first_lanes(rows - row, lanes) for row, _ in moves]
-    nbytes = plan.copied_groups * plan.group * dtype.itemsize
+    """Copies a group of `rows`, with `each` elements from one tile to the next."""
+    dtype, tiles = plan.dtype, range(plan.group // plan.height)
+    lanes = 1 << (plan.height - 1).bit_length()  # The next step overwrites the spare ones.
+    masks = [first_lanes(rows - tile * plan.height, lanes) for tile in tiles]
     with loops.nest(plan.inside, band.ranges) as counters:
         source = source.offset(loops.offset(plan.left, counters), dtype)
         target = target.offset(loops.offset(dense, counters), dtype)
         ahead = source.offset(_STEPS_AHEAD * plan.left[plan.inside[-1]], dtype)
-        for line in range(0, nbytes + CACHE_LINE, CACHE_LINE):
+        for line in range(0, plan.group * dtype.itemsize + CACHE_LINE, CACHE_LINE):
             ahead.offset(line).prefetch(locality=2)
-        for (row, place), mask in zip(moves, masks):
-            target.offset(place, dtype).store(source.offset(row, dtype).load(dtype, lanes, mask))
+        for tile, mask in zip(tiles, masks):
+            place = target.offset(tile * each, dtype)
+            place.store(source.offset(tile * plan.height, dtype).load(dtype, lanes, mask))
+            place.offset(2 * CACHE_LINE).prefetch(write=True)
 
 
 def _dense(loops: Loops, plan: Blocking, width: int) -> tuple[list[int], int]:
@@ -219,7 +215,7 @@ def _pack_right(
             own = source.offset(panel.start * stride, dtype)
             copy = target.offset(panel.start * depth, dtype)
             if turns:
-                length = band.ranges[last][1] if last in band.ranges else loops.extent(last)
+                length = band.length(loops, last)
                 with fn.loop(0, panel.columns, lanes) as column:
                     block = (own.offset(column * stride, dtype), stride, panel.columns - column)
                     place = (copy.offset(column, dtype), plan.width)

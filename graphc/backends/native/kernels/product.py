@@ -14,9 +14,10 @@ from typing import NamedTuple
 
 from graphc.backends.native.builder import BOOL, INT64, Pointer, Value
 from graphc.backends.native.kernels import factors
-from graphc.backends.native.kernels.blocking import ROWS_WORTH_PACKING, SUMS, Blocking
+from graphc.backends.native.kernels.blocking import SUMS, Blocking
 from graphc.backends.native.kernels.body import Body
 from graphc.backends.native.kernels.factors import Band, Columns, Panel, Rows
+from graphc.backends.native.kernels.lookahead import Lookahead
 from graphc.backends.native.kernels.loops import UNROLLED, Counter, Loops, Span, units
 from graphc.backends.native.kernels.pieces import Piece, for_each_piece
 from graphc.backends.native.kernels.tiles import Tiles, tiles_function
@@ -41,6 +42,7 @@ class _Product:
     def __init__(self, loops: Loops, plan: Blocking) -> None:
         self.loops, self.fn, self.kernel, self.plan = loops, loops.fn, loops.kernel, plan
         loops.lanes = plan.lanes
+        self.ahead = Lookahead(loops, plan)
         self.blocks = self.fn.const(1)
         if plan.block is not None:
             each = units(loops.extent(plan.inside[0]), plan.block)
@@ -54,21 +56,47 @@ class _Product:
     def emit(self, piece: Piece) -> None:
         fn, loops, plan, (start, stop) = self.fn, self.loops, self.plan, piece.rows
         whole = Band((Counter(plan.groups, piece.product),), {}, piece.columns)
-        packs = fn.const(True, BOOL) if plan.must_pack else stop - start >= ROWS_WORTH_PACKING
         is_away = ~self.is_home
         keeps = (self.blocks > 1) & is_away
         with (
-            self._stretches(start, stop, keeps) as stretch,
+            self._stretches(start, stop, keeps) as (top, bottom),
             fn.loop(0, fn.maximum(self.blocks, 1)) as block,
         ):
             band = self._depth_block(whole, block)
-            right = factors.right_factor(loops, plan, band, packs)
-            with factors.left_factor(loops, plan, band, stretch) as (left, rows):
-                sums = self._sums(whole, rows[0], fn.select(keeps, rows[0] - stretch[0], 0))
-                self._tiles(band, left, right, sums, rows, block + self.has_total)
+            right = factors.right_factor(loops, plan, band, stop - start)
+            self._wish_for_block(whole, block + 1, (top, bottom))
+            with fn.loop(top, bottom, plan.group) as row:
+                rows = (row, fn.minimum(row + plan.group, bottom))
+                left = factors.left_factor(loops, plan, band, rows)
+                sums = self._sums(whole, row, fn.select(keeps, row - top, 0))
+                with self._wishing_for_group(band, sums, rows[1], bottom):
+                    self._tiles(band, left, right, sums, rows, block + self.has_total)
                 if is_away.constant is not False:
                     with fn.if_((block + 1 >= self.blocks) & is_away):
                         self._epilogue(whole, sums, rows)
+
+    def _wish_for_block(self, whole: Band, block: Value, rows: Span) -> None:
+        if self.plan.looks_ahead:
+            self.ahead.wishes.clear()
+            if self.plan.block is not None:
+                with self.fn.if_(block < self.blocks):
+                    self.ahead.block(self._depth_block(whole, block), rows)
+
+    @contextmanager
+    def _wishing_for_group(self, band: Band, sums: _Sums, row: Value, end: Value) -> Iterator[None]:
+        """For the one from `row` on, if there is any. Its sums follow these `sums`."""
+        fn, plan, (left, right) = self.fn, self.plan, band.columns
+        if not plan.looks_ahead:
+            yield
+            return
+        with self.ahead.wishes.expiring():
+            with fn.if_(row < end):
+                count = fn.minimum(end - row, plan.group)
+                self.ahead.group(band, (row, row + count))
+                if plan.has_large_sums:
+                    start = sums.start.offset(plan.group * sums.pitch, plan.dtype)
+                    self.ahead.sums(start, sums.pitch, count, right - left)
+            yield
 
     @contextmanager
     def _stretches(self, start: Value, stop: Value, keeps: Value) -> Iterator[Span]:
@@ -121,6 +149,9 @@ class _Product:
             masks_sums=masked > 0 and plan.home is not None,
             depth=len(plan.inside),
             rest=None if rows is None or rows >= _MANY_ROWS else int(rows) % plan.height,
+            prefetches=plan.has_large_sums and not plan.looks_ahead,
+            grants=plan.looks_ahead,
+            leads=plan.is_large and plan.is_apart and not plan.packs_left,
         )
 
     def _tiles(
@@ -129,14 +160,13 @@ class _Product:
         loops, plan = self.loops, self.plan
         depth: list[Value] = []
         for axis in plan.inside:
-            length = band.ranges[axis][1] if axis in band.ranges else loops.extent(axis)
-            depth += [length, left.strides[axis], right.strides[axis]]
+            depth += [band.length(loops, axis), left.strides[axis], right.strides[axis]]
         for panel in factors.panels(loops, plan, band.columns):
             own = right.start.offset(panel.start * right.across, plan.dtype)
             places = (left.start, left.offsets, own, sums.start.offset(panel.start, plan.dtype))
             sizes = (rows[1] - rows[0], sums.pitch, panel.columns)
-            numbers = (*sizes, resumes, int(plan.prefetches_sums), *depth)
-            self.fn.call(tiles_function(self.fn.module, self._form(panel)), *places, *numbers)
+            tiles = tiles_function(self.fn.module, self._form(panel))
+            self.fn.call(tiles, *places, self.ahead.wishes.start, *sizes, resumes, *depth)
 
     def _epilogue(self, band: Band, sums: _Sums, rows: Span) -> None:
         loops, plan, terms = self.loops, self.plan, self.kernel.outer_terms()

@@ -6,8 +6,8 @@ Lengths and places are arguments, so most of a program's products share a few of
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import NamedTuple, TypeAlias
 
 from graphc.backends.native.builder import (
     INT64,
@@ -20,8 +20,12 @@ from graphc.backends.native.builder import (
     Value,
 )
 from graphc.backends.native.kernels.loops import divided, first_lanes
+from graphc.backends.native.kernels.wishes import Wishes
 from graphc.ir import DType
-from graphc.schedule.memory import CACHE_LINE
+
+_LEAD = 8
+
+_Places: TypeAlias = tuple[Pointer, Pointer]
 
 
 class Tiles(NamedTuple):
@@ -38,18 +42,24 @@ class Tiles(NamedTuple):
     """The number of reduced axes."""
     rest: int | None
     """The rows that whole tiles leave over, if that is known and worth its own code."""
+    prefetches: bool
+    """Whether a tile asks for its sums before it starts. Each row of them is one cache line."""
+    grants: bool
+    """Whether there are wishes to grant."""
+    leads: bool
+    """Whether to prefetch the left factor, a few steps on."""
 
 
 def tiles_function(module: Module, form: Tiles) -> Symbol:
-    """`tiles(left, offsets, right, sums, rows, pitch, columns, resumes, prefetches, *depth)`.
+    """`tiles(left, offsets, right, sums, wishes, rows, pitch, columns, resumes, *depth)`.
 
     The rows lie `offsets` bytes from `left`, and their `sums` lie `pitch` elements apart. It adds
-    to those if it `resumes`, and asks for them early if it `prefetches`. For each reduced axis,
-    `depth` has its length, and its stride in the left and in the right factor.
+    to those if it `resumes`. For each reduced axis, `depth` has its length, and its stride in the
+    left and in the right factor; the latter is never zero.
     """
     name = "tiles." + ".".join(map(str, form))
     if name not in module.symbols:
-        params: list[Type] = [*[POINTER] * 4, *[INT64] * (5 + 3 * form.depth)]
+        params: list[Type] = [*[POINTER] * 5, *[INT64] * (4 + 3 * form.depth)]
         with module.function(name, params, internal=True) as fn:
             _Emitter(fn, form).emit()
     return module.symbols[name]
@@ -59,8 +69,9 @@ class _Emitter:
     def __init__(self, fn: Function, form: Tiles) -> None:
         self.fn, self.form = fn, form
         self.lanes = fn.target.vector_bytes // form.dtype.itemsize
-        self.left, self.offsets, self.right, self.sums, *numbers = fn.params
-        self.rows, self.pitch, columns, self.resumes, self.prefetches, *depth = numbers
+        self.left, self.offsets, self.right, self.sums, wishes, *numbers = fn.params
+        self.wishes = Wishes(wishes)
+        self.rows, self.pitch, columns, self.resumes, *depth = numbers
         self.depth = list(zip(depth[::3], depth[1::3], depth[2::3]))
         whole = form.vectors - form.masked
         self.masks = [
@@ -71,8 +82,9 @@ class _Emitter:
     def emit(self) -> None:
         for row, height in self._tiles():
             sums = self.sums.offset(row * self.pitch, self.form.dtype)
-            if height == self.form.height:
-                self._prefetch(sums)
+            if self.form.prefetches and height == self.form.height:
+                for line in range(height):
+                    sums.offset(line * self.pitch, self.form.dtype).prefetch(locality=2)
             self._keep(self._tile(row, height), sums)
 
     def _tiles(self) -> Iterator[tuple[Value, int]]:
@@ -90,20 +102,18 @@ class _Emitter:
             with fn.if_(left > 0):
                 yield whole, self.form.rest
 
-    def _prefetch(self, sums: Pointer) -> None:
-        fn, form = self.fn, self.form
-        with fn.loop(0, self.prefetches * form.height) as row:
-            start = sums.offset(row * self.pitch, form.dtype)
-            for line in range(0, form.vectors * fn.target.vector_bytes, CACHE_LINE):
-                start.offset(line).prefetch(locality=2)
-
     def _tile(self, row: Value, height: int) -> list[list[Value]]:
         fn, lanes, dtype = self.fn, self.lanes, self.form.dtype
         # With a register for each row's offset, a step takes the fewest instructions.
         table = self.offsets.offset(row, INT64)
         offsets = [fn.opaque(table.offset(n, INT64).load(INT64)) for n in range(height)]
         totals = [[fn.var(fn.const(0, dtype, lanes)) for _ in self.masks] for _ in offsets]
-        with self._steps() as (left, right):
+        is_whole = height == self.form.height
+        leads = self.form.leads and is_whole
+        lead = fn.opaque(offsets[-1] + self.depth[-1][1] * (_LEAD * dtype.itemsize)) if leads else 0
+        with self._steps(self.form.grants and is_whole) as (left, right):
+            if leads:
+                left.offset(lead).prefetch()
             vectors = [
                 right.offset(vector * lanes, dtype).load(dtype, lanes, mask)
                 for vector, mask in enumerate(self.masks)
@@ -115,18 +125,31 @@ class _Emitter:
         return [[total.get() for total in line] for line in totals]
 
     @contextmanager
-    def _steps(self) -> Iterator[tuple[Pointer, Pointer]]:
+    def _steps(self, grants: bool) -> Iterator[_Places]:
         """The loops over the depth, with each step's place in the left and the right factor."""
-        fn, dtype = self.fn, self.form.dtype
-        places: list[Pointer] = [self.left, self.right]
+        fn, dtype, places = self.fn, self.form.dtype, [self.left, self.right]
         with ExitStack() as stack:
-            for level, (length, *strides) in enumerate(self.depth, 1):
+            for length, *strides in self.depth[:-1]:
                 cursors = [fn.var(place) for place in places]
-                stack.enter_context(fn.loop(length, 0, -1, is_hot=level == len(self.depth)))
+                stack.enter_context(fn.loop(length, 0, -1))
                 places = [cursor.get() for cursor in cursors]
                 for cursor, place, stride in zip(cursors, places, strides):
                     cursor.set(place.offset(stride, dtype))
-            yield places[0], places[1]
+            yield stack.enter_context(self._innermost(places[0], places[1], grants))
+
+    @contextmanager
+    def _innermost(self, left: Pointer, right: Pointer, grants: bool) -> Iterator[_Places]:
+        """The right factor's offset counts its steps, which saves an instruction in each."""
+        fn, dtype = self.fn, self.form.dtype
+        length, left_stride, right_stride = self.depth[-1]
+        step = right_stride * dtype.itemsize
+        cursor, end = fn.var(left), fn.var(right)
+        with self.wishes.granting(length) if grants else nullcontext(length) as steps:
+            whole = fn.opaque(steps * step)
+            end.set(end.get().offset(whole))
+            with fn.to_zero(-whole, step) as offset:
+                yield cursor.get(), end.get().offset(offset)
+                cursor.set(cursor.get().offset(left_stride, dtype))
 
     def _keep(self, totals: Sequence[Sequence[Value]], sums: Pointer) -> None:
         """Summing each block from zero keeps the rounding errors of a long product small."""

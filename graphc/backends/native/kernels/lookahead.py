@@ -1,0 +1,57 @@
+"""What a large product wishes for: the factors of its next block, and its next group of rows."""
+
+from __future__ import annotations
+
+from graphc.backends.native.builder import Pointer, Value
+from graphc.backends.native.kernels.blocking import WISHES, Blocking
+from graphc.backends.native.kernels.factors import Band
+from graphc.backends.native.kernels.loops import Counter, Counters, Loops, Span
+from graphc.backends.native.kernels.wishes import Wishes
+
+_LONGEST_RUN = 2048  # The processor follows a run of more bytes by itself.
+
+
+class Lookahead:
+    """Where windows overlap, as in a convolution, it wishes only for the last: the rest is near."""
+
+    def __init__(self, loops: Loops, plan: Blocking) -> None:
+        self.loops, self.fn, self.plan = loops, loops.fn, plan
+        self.wishes = Wishes(loops.scratch.offset(WISHES))
+        self.left, self.right = loops.kernel.factors()
+
+    def block(self, band: Band, rows: Span) -> None:
+        """For a block of the depth that `rows` go through."""
+        plan, (left, right), (top, bottom) = self.plan, band.columns, rows
+        if plan.right[plan.lane] == 1:
+            self._each_step(self.right, band, Counter((plan.lane,), left), right - left)
+        if plan.left[plan.rows[-1]] == 1 and not plan.packs_left:
+            count = self.fn.minimum(bottom - top, self.loops.extent(plan.rows[-1]))
+            self._each_step(self.left, band, Counter(plan.rows, bottom - count), count)
+
+    def group(self, band: Band, rows: Span) -> None:
+        """For the left factor's part in a group of rows."""
+        loops, plan, (top, bottom), last = self.loops, self.plan, rows, self.plan.inside[-1]
+        run = min(loops.kernel.axes[last].size, abs(plan.left[plan.rows[-1]]))
+        if plan.packs_left:
+            self._each_step(self.left, band, Counter(plan.rows, top), bottom - top)
+        elif plan.left[last] == 1 and run * plan.dtype.itemsize <= _LONGEST_RUN:
+            count = self.fn.minimum(band.length(loops, last), run)
+            ends = (Counter((n,), band.length(loops, n) - 1) for n in plan.inside)
+            corner = (*band.counters, *ends, Counter((last,), 1 - count))
+            with self.fn.loop(bottom - 1, top - 1, -1) as row:
+                self._run(self.left, (*corner, Counter(plan.rows, row)), count)
+
+    def sums(self, start: Pointer, pitch: Value, rows: Value, columns: Value) -> None:
+        """For so many `rows` of sums, which lie `pitch` elements apart."""
+        dtype = self.plan.dtype
+        with self.fn.loop(rows - 1, -1, -1) as row:
+            self.wishes.add(start.offset(row * pitch, dtype), columns * dtype.itemsize)
+
+    def _each_step(self, operand: int, band: Band, first: Counter, count: Value) -> None:
+        with self.loops.nest(self.plan.inside, band.ranges) as step:
+            self._run(operand, (*band.counters, *step, first), count)
+
+    def _run(self, operand: int, corner: Counters, count: Value) -> None:
+        loops, dtype = self.loops, self.plan.dtype
+        offset = loops.offset(loops.kernel.accesses[operand].strides, corner)
+        self.wishes.add(loops.pointer(operand).offset(offset, dtype), count * dtype.itemsize)
