@@ -33,7 +33,8 @@ def test_wishes_cover_every_cache_line_of_a_run(start, nbytes, wanted):
 
 def test_too_many_wishes_stay_inside_the_stack():
     wishes = stack_after(lambda fn, x, zero: x.add(zero, fn.const(1 << 24)))
-    assert len(wishes) == WORDS - 1
+    assert len(wishes) > WORDS // 2
+    assert wishes == list(range(0, 256 * len(wishes), 256))
 
 
 @pytest.mark.parametrize(

@@ -11,13 +11,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from graphc.backends.native.builder import INT64, Pointer, Value
+from graphc.backends.native.kernels.loops import units
 from graphc.schedule.memory import CACHE_LINE
 
 WISHES_BYTES = 32 * 1024
 
 _STEPS_PER_WISH = 12  # This takes about all that a core can draw from memory.
 _WISH_BYTES = 4 * CACHE_LINE
-_MOST = WISHES_BYTES // INT64.itemsize - 1
+_AT_ONCE = 8
+_MOST = WISHES_BYTES // INT64.itemsize - _AT_ONCE
 
 
 class Wishes:
@@ -31,13 +33,14 @@ class Wishes:
         self.start.store(self.fn.const(0))
 
     def add(self, start: Pointer, nbytes: Value) -> None:
-        """Wishes for some bytes, the first most urgently. A full stack forgets its newest wish."""
-        fn, height = self.fn, self.fn.var(self._height())
-        last = nbytes + (start.address() & CACHE_LINE - 1) - 1
-        with fn.loop(last & -_WISH_BYTES, -1, -_WISH_BYTES) as offset:
-            height.set(fn.minimum(height.get() + 1, _MOST))
-            self.start.store_pointer(start.offset(offset), height.get())
-        self.start.store(height.get())
+        """Wishes for some bytes, the first most urgently; for as many as the stack has room."""
+        fn, height = self.fn, self._height()
+        count = units(nbytes + (start.address() & CACHE_LINE - 1), _WISH_BYTES)
+        top = fn.minimum(height + count, _MOST)
+        with fn.loop(height, top, _AT_ONCE) as below:
+            wishes = (top - below - 1 - fn.iota(INT64, _AT_ONCE)) * _WISH_BYTES + start.address()
+            self.start.offset(below + 1, INT64).store(wishes)
+        self.start.store(top)
 
     @contextmanager
     def expiring(self) -> Iterator[None]:
