@@ -22,7 +22,7 @@ _FEW_EXAMPLES, _MANY_EXAMPLES = 32, 256
 # Later kernels are likelier to want the usual order, so another has to be this much better.
 _UNUSUAL_LAYOUT = 1.3
 # Rows that lie a multiple of this many bytes apart compete for the same few lines of the cache.
-_CONFLICT_BYTES = 1024
+_CONFLICT_BYTES = 512
 
 
 class _Choice(NamedTuple):
