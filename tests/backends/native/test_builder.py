@@ -39,6 +39,18 @@ def test_loops_count_as_range_does():
     assert got.tolist() == np.repeat(want, 2).tolist()
 
 
+def test_a_loop_to_zero_counts_from_either_side():
+    module = Module()
+    with module.function("main", [INT64, INT64], INT64) as fn:
+        total = fn.var(fn.const(0))
+        with fn.to_zero(*fn.params) as i:
+            total.set(total.get() + i)
+        fn.ret(total.get())
+    add = link(module)
+    for start, step in [(0, 4), (-4, 4), (-12, 4), (15, -3)]:
+        assert add(start, step) == sum(range(start, 0, step))
+
+
 def random_block(rng, depth):
     kinds = ["assign"] * 2 + ["if", "else", "loop", "while"] * (depth > 0)
     return [

@@ -219,7 +219,10 @@ class Function(ControlFlow):
 
     @contextmanager
     def to_zero(self, start: Value, step: Value) -> Iterator[Value]:
-        """A hot loop that counts from `start` until it hits zero. Its addition is also its test."""
+        """A hot loop of `n` turns from `start`, which must be `-n * step`. The step is not zero.
+
+        Its addition is also its test.
+        """
         counter = self.var(start)
 
         def advance() -> Value:

@@ -29,12 +29,13 @@ _FEW_EXAMPLES = 32
 _MANY_ROWS = 256
 _TILES_PER_EPILOGUE = 2
 _DEEPEST_BLOCK = 1024
-_UNCUT = 1.25  # A depth of this many blocks stays whole: each block is a pass over the sums.
+_UNCUT = 1.25  # A depth of up to so many blocks stays whole, which saves a pass over the sums.
 # Rows that lie this many bytes apart compete for a few lines of each cache, and defeat prefetching.
 _FAR = 1024
-# From this far apart, only a short block of them stays in the first cache. It leaves room for wide
-# bands too, and a far factor is copied once for each band.
+# From this far apart, only a short block of them stays in the first cache.
 _APART, _SHORT_BLOCK = 256, 128
+# A far factor is copied once for each band, so bands are wide, and so shallow that a panel of this
+# many bytes stays in the first cache beside the copy.
 _NEAR_PANEL, _COLUMNS_PER_COPY = 24 * _KIB, 512
 # The bytes across a band, and in all of it. The left factor is read once for each band.
 _NARROWEST_BAND, _WIDEST_BAND = 256, 2048
@@ -62,6 +63,7 @@ class Blocking:
         self.rows = tuple(n for n in parallel if self.left[n] and not self.right[n])
         self.groups = tuple(n for n in parallel if n != self.lane and n not in self.rows)
         depth = self._depth()
+        assert self.right[depth[-1]], "the tiles count their steps by the right factor's offset"
 
         self.vectors, self.height = self._tile_shape(target.registers)
         self.width = self.vectors * self.lanes
@@ -79,7 +81,7 @@ class Blocking:
         may_pay = has_many_rows or (self.is_spread and rows >= ROWS_WORTH_PACKING)
         self.may_pack = self.must_pack or (is_long and may_pay)
         self.is_apart = self._bytes(self.left[depth[-1]]) >= _APART
-        """Whether each step of the depth reads the left factor in a cache line of its own."""
+        """Whether the left factor's steps along the depth lie several cache lines apart."""
         self.packs_left = is_far and is_long and [self.left[n] for n in self.rows] == [1]
 
         room = _room_for_band(target.l2_bytes)
@@ -106,8 +108,8 @@ class Blocking:
         are_kept = self.home is not None or self.block is not None
         self.has_large_sums = are_kept and self._bytes(math.prod(sizes)) >= large
         self.is_large = self.has_large_sums or self._span(self.left) >= large
-        """Whether even a single example comes from beyond the second cache."""
-        # A narrow tile's sums are few enough to ask for at once, and its steps too short to part.
+        """Whether a single example's left factor or sums crowd the second cache."""
+        # A narrow tile's sums are few enough to ask for at once, and its steps too brief to pause.
         self.looks_ahead = self.is_large and self._bytes(self.width) > CACHE_LINE
 
     @property
@@ -148,7 +150,7 @@ class Blocking:
         return axes
 
     def _limits(self, room: int) -> tuple[int, int]:
-        """The most steps in a block, and the most bytes across a band."""
+        """The steps that a block aims for, and the most bytes across a band."""
         if self.packs_left:
             broadest = self._bytes(_COLUMNS_PER_COPY)
             near = _NEAR_PANEL // self._bytes(self.width)

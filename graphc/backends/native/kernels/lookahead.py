@@ -48,6 +48,7 @@ class Lookahead:
             self.wishes.add(start.offset(row * pitch, dtype), columns * dtype.itemsize)
 
     def _each_step(self, operand: int, band: Band, first: Counter, count: Value) -> None:
+        """The order does not matter here: a copy or a tile reads all the steps at once."""
         with self.loops.nest(self.plan.inside, band.ranges) as step:
             self._run(operand, (*band.counters, *step, first), count)
 

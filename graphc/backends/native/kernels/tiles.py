@@ -43,7 +43,7 @@ class Tiles(NamedTuple):
     rest: int | None
     """The rows that whole tiles leave over, if that is known and worth its own code."""
     prefetches: bool
-    """Whether a tile asks for its sums before it starts. Each row of them is one cache line."""
+    """Whether a tile asks for its sums before it starts. A row of them is at most a cache line."""
     grants: bool
     """Whether there are wishes to grant."""
     leads: bool
