@@ -25,7 +25,7 @@ from graphc.backends.native.kernels.loops import (
     first_lanes,
 )
 from graphc.backends.native.kernels.transposing import transposer
-from graphc.schedule.memory import CACHE_LINE
+from graphc.schedule.memory import CACHE_LINE, aligned
 
 # The processor does not follow long strides, so a copy asks for what lies this many steps on.
 _STEPS_AHEAD = 8
@@ -130,10 +130,10 @@ def left_factor(loops: Loops, plan: Blocking, band: Band, rows: Span) -> Rows:
     dense, depth = _dense(loops, plan, plan.height)
     # An odd number of cache lines, with room for the last vector, keeps the tiles out of each
     # other's way.
-    lines = -(-(depth + 1) * plan.height * dtype.itemsize // CACHE_LINE) | 1
-    each = lines * CACHE_LINE // dtype.itemsize
+    nbytes = aligned((depth + 1) * plan.height * dtype.itemsize) | CACHE_LINE
+    assert LEFT_COPY + plan.group // plan.height * nbytes <= RIGHT_COPY
+    each = nbytes // dtype.itemsize
     tile, row = np.divmod(np.arange(plan.group), plan.height)
-    assert LEFT_COPY + (tile[-1] + 1) * lines * CACHE_LINE <= RIGHT_COPY
     copy = loops.scratch.offset(LEFT_COPY)
     _pack_left(loops, plan, band, start.offset(top, dtype), bottom - top, copy, dense, each)
     strides = {axis: fn.const(dense[axis]) for axis in plan.inside}
