@@ -9,11 +9,13 @@ from graphc.schedule import cost
 from graphc.schedule.affine import row_major
 from graphc.schedule.kernel import Access, Axis, Kernel, Store, Term
 from graphc.schedule.memory import aligned
-from graphc.schedule.plan import Buffer, Launch, Loop, Machine, Operand, Step, Sweep, walk
-from graphc.schedule.uses import written_by
+from graphc.schedule.plan import Buffer, Launch, Loop, Machine, Operand, Step, Sweep, repeated, walk
+from graphc.schedule.uses import read_by, written_by
 
 # With so many, the kernel had better make its own copy, which stays in its thread's cache.
 _ROWS_THAT_HIDE_A_COPY = 512
+# Vectors that straddle two cache lines take two loads, so a loop of this length pays for a copy.
+_TURNS_WORTH_ALIGNING = 16
 
 
 class Hoisting:
@@ -23,6 +25,8 @@ class Hoisting:
         self.machine = machine
         self.launches: list[Launch] = []
         self._written = {buffer for inner in walk([step]) for buffer in written_by(inner)}
+        steps = repeated(step.steps if isinstance(step, Sweep) else [step])
+        self._reread = {x for own, n in steps if n >= _TURNS_WORTH_ALIGNING for x in read_by(own)}
         is_flat = isinstance(step, Sweep) and not any(isinstance(x, Loop) for x in step.steps)
         self._sweep = step if isinstance(step, Sweep) and is_flat else None
         self._copies: dict[tuple[object, ...], Buffer] = {}
@@ -33,12 +37,20 @@ class Hoisting:
             return False
         right = kernel.factors()[1]
         buffer, _, moves = operands[right]
-        if kernel.accesses[right].strides[kernel.lane] == 1 or buffer is None or moves:
+        if buffer is None or moves or not self._wants_copy(kernel, operands[right]):
             return False
         if self._rows(kernel) >= _ROWS_THAT_HIDE_A_COPY:
             return False
         is_small = buffer.example_bytes <= self.machine.l2_bytes // 2
         return is_small and buffer.batch is None and buffer not in self._written
+
+    def _wants_copy(self, kernel: Kernel, factor: Operand) -> bool:
+        assert kernel.lane is not None and factor.buffer is not None
+        strides = list(kernel.accesses[kernel.factors()[1]].strides)
+        if strides.pop(kernel.lane) != 1:
+            return True
+        lanes = self.machine.vector_bytes // factor.buffer.dtype.itemsize
+        return factor.buffer in self._reread and any(n % lanes for n in (factor.offset, *strides))
 
     def _rows(self, kernel: Kernel) -> int:
         """Those of a full tile; none in a loop, where even one tile would copy at every step."""

@@ -125,6 +125,17 @@ def test_weights_are_transposed_outside_a_loop():
     assert product.accesses[product.factors()[1]].strides[product.lane] == 1
 
 
+@pytest.mark.parametrize(("width", "steps", "pitch"), [(100, 50, 112), (100, 3, 100), (96, 50, 96)])
+def test_a_long_loop_reads_weights_whose_rows_start_at_whole_vectors(width, steps, pitch):
+    w, xs = weights(width, width), graph.Placeholder((steps, width), True, "float32")
+    last, _ = graph.Scan(lambda h, x: (graph.Tanh(h @ w + x), None), np.zeros(width, "f4"), xs)
+    (loop,) = steps_of(plan_of([last]), Loop)
+    (product,) = (step for step in loop.steps if step.kernel.is_product)
+    right = product.kernel.factors()[1]
+    assert max(product.kernel.accesses[right].strides) == pitch
+    assert (product.operands[right].buffer.node is w) == (pitch == width)
+
+
 def test_a_sweep_with_a_host_call_stays_on_the_callers_thread():
     plan = plan_of([graph.Sort(rows(5)) + 1])
     assert len(steps_of(plan, HostCall)) == 1
