@@ -195,9 +195,9 @@ class Blocking:
         if others or store.value != self.kernel.reductions[0]:
             return None
         strides, columns = self.kernel.accesses[store.operand].strides, self._count((self.lane,))
-        # A ragged end takes masked stores, which are wasted on one vector, and slow on AVX2.
+        # A ragged end takes masked stores, which are slow on AVX2.
         is_wide = _PANELS_WORTH_A_MASK * self.width < columns < math.inf
-        fits = columns % self.lanes == 0 or is_wide or (target.has_masks and columns > self.lanes)
+        fits = columns % self.lanes == 0 or is_wide or target.has_masks
         is_plain = store.mode in ("set", "accumulate") and strides[self.lane] == 1
         return store if is_plain and self.is_matrix(strides) and fits else None
 

@@ -219,8 +219,9 @@ class Body:
             value = total.get()
         count = None if self.block.length is None else self.block.length.constant
         # AVX2's masked stores are slow. And under a mask of one lane, LLVM 22 forgets that an
-        # integer was narrowed, and overruns.
-        suits_a_mask = self.fn.target.has_masks and value.dtype in (FLOAT32, FLOAT64)
+        # integer was narrowed, and overruns. A load of the next row would wait for the spare lanes.
+        is_plain = store.mode == "set" and value.dtype in (FLOAT32, FLOAT64)
+        suits_a_mask = self.fn.target.has_masks and is_plain
         if count and pointer.lanes == 1 and not suits_a_mask:
             pointer.store_first(value, int(count) * self._row_length())
         else:

@@ -146,7 +146,7 @@ class _Product:
             plan.height,
             vectors=len(panel.masks),
             masked=masked,
-            masks_sums=masked > 0 and plan.home is not None,
+            masks_sums=masked > 0 and (plan.home is not None or self.fn.target.has_masks),
             depth=len(plan.inside),
             rest=None if rows is None or rows >= _MANY_ROWS else int(rows) % plan.height,
             prefetches=plan.has_large_sums and not plan.looks_ahead,

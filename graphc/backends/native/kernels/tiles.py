@@ -18,6 +18,7 @@ from graphc.backends.native.builder import (
     Symbol,
     Type,
     Value,
+    Variable,
 )
 from graphc.backends.native.kernels.loops import divided, first_lanes
 from graphc.backends.native.kernels.wishes import Wishes
@@ -102,7 +103,7 @@ class _Emitter:
             with fn.if_(left > 0):
                 yield whole, self.form.rest
 
-    def _tile(self, row: Value, height: int) -> list[list[Value]]:
+    def _tile(self, row: Value, height: int) -> list[list[Variable[Value]]]:
         fn, lanes, dtype = self.fn, self.lanes, self.form.dtype
         # With a register for each row's offset, a step takes the fewest instructions.
         table = self.offsets.offset(row, INT64)
@@ -122,7 +123,7 @@ class _Emitter:
                 factor = left.offset(offset).load(dtype).splat(lanes)
                 for vector, total in zip(vectors, line):
                     total.set(fn.fma(factor, vector, total.get()))
-        return [[total.get() for total in line] for line in totals]
+        return totals
 
     @contextmanager
     def _steps(self, grants: bool) -> Iterator[_Places]:
@@ -151,7 +152,7 @@ class _Emitter:
                 yield cursor.get(), end.get().offset(offset)
                 cursor.set(cursor.get().offset(left_stride, dtype))
 
-    def _keep(self, totals: Sequence[Sequence[Value]], sums: Pointer) -> None:
+    def _keep(self, totals: Sequence[Sequence[Variable[Value]]], sums: Pointer) -> None:
         """Summing each block from zero keeps the rounding errors of a long product small."""
         fn, form = self.fn, self.form
         starts = [sums.offset(row * self.pitch, form.dtype) for row in range(len(totals))]
@@ -161,9 +162,9 @@ class _Emitter:
             for start, line in zip(starts, totals)
             for vector, total in enumerate(line)
         ]
+        # All loads come first: one that met the spare lanes of a masked store would wait for it.
         with fn.if_(self.resumes != 0):
             for cell, total, mask in cells:
-                cell.store(cell.load(form.dtype, self.lanes, mask) + total, mask)
-        with fn.else_():
-            for cell, total, mask in cells:
-                cell.store(total, mask)
+                total.set(cell.load(form.dtype, self.lanes, mask) + total.get())
+        for cell, total, mask in cells:
+            cell.store(total.get(), mask)
