@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphc.backends.native.builder import Pointer, Value
+from graphc.backends.native.builder import Value
 from graphc.backends.native.kernels.blocking import WISHES, Blocking
 from graphc.backends.native.kernels.factors import Band
 from graphc.backends.native.kernels.loops import Counter, Counters, Loops, Span
@@ -40,12 +40,6 @@ class Lookahead:
             corner = (*band.counters, *ends, Counter((last,), 1 - count))
             with self.fn.loop(bottom - 1, top - 1, -1) as row:
                 self._run(self.left, (*corner, Counter(plan.rows, row)), count)
-
-    def sums(self, start: Pointer, pitch: Value, rows: Value, columns: Value) -> None:
-        """For so many `rows` of sums, which lie `pitch` elements apart."""
-        dtype = self.plan.dtype
-        with self.fn.loop(rows - 1, -1, -1) as row:
-            self.wishes.add(start.offset(row * pitch, dtype), columns * dtype.itemsize)
 
     def _each_step(self, operand: int, band: Band, first: Counter, count: Value) -> None:
         """The order does not matter here: a copy or a tile reads all the steps at once."""

@@ -69,7 +69,7 @@ class _Product:
                 rows = (row, fn.minimum(row + plan.group, bottom))
                 left = factors.left_factor(loops, plan, band, rows)
                 sums = self._sums(whole, row, fn.select(keeps, row - top, 0))
-                with self._wishing_for_group(band, sums, rows[1], bottom):
+                with self._wishing_for_group(band, rows[1], bottom):
                     self._tiles(band, left, right, sums, rows, block + self.has_total)
                 if is_away.constant is not False:
                     with fn.if_((block + 1 >= self.blocks) & is_away):
@@ -83,19 +83,15 @@ class _Product:
                     self.ahead.block(self._depth_block(whole, block), rows)
 
     @contextmanager
-    def _wishing_for_group(self, band: Band, sums: _Sums, row: Value, end: Value) -> Iterator[None]:
-        """For the one from `row` on, if there is any. Its sums follow these `sums`."""
-        fn, plan, (left, right) = self.fn, self.plan, band.columns
+    def _wishing_for_group(self, band: Band, row: Value, end: Value) -> Iterator[None]:
+        """For the one from `row` on, if there is any."""
+        fn, plan = self.fn, self.plan
         if not plan.looks_ahead:
             yield
             return
         with self.ahead.wishes.expiring():
             with fn.if_(row < end):
-                count = fn.minimum(end - row, plan.group)
-                self.ahead.group(band, (row, row + count))
-                if plan.has_large_sums:
-                    start = sums.start.offset(plan.group * sums.pitch, plan.dtype)
-                    self.ahead.sums(start, sums.pitch, count, right - left)
+                self.ahead.group(band, (row, fn.minimum(row + plan.group, end)))
             yield
 
     @contextmanager

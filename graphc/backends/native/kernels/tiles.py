@@ -5,8 +5,9 @@ Lengths and places are arguments, so most of a program's products share a few of
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from graphc.backends.native.builder import (
@@ -27,6 +28,7 @@ from graphc.ir import DType
 _LEAD = 8
 
 _Places: TypeAlias = tuple[Pointer, Pointer]
+_Pauses: TypeAlias = Callable[[Value], AbstractContextManager[Value]]
 
 
 class Tiles(NamedTuple):
@@ -46,7 +48,7 @@ class Tiles(NamedTuple):
     prefetches: bool
     """Whether a tile asks for its sums before it starts. A row of them is at most a cache line."""
     grants: bool
-    """Whether there are wishes to grant."""
+    """Whether a tile pauses every few steps, to grant a wish and to ask for a row of its sums."""
     leads: bool
     """Whether to prefetch the left factor, a few steps on."""
 
@@ -86,7 +88,7 @@ class _Emitter:
             if self.form.prefetches and height == self.form.height:
                 for line in range(height):
                     sums.offset(line * self.pitch, self.form.dtype).prefetch(locality=2)
-            self._keep(self._tile(row, height), sums)
+            self._keep(self._tile(row, height, sums), sums)
 
     def _tiles(self) -> Iterator[tuple[Value, int]]:
         """The row and the height of whole tiles, and then of lower ones, each in its branch."""
@@ -103,7 +105,7 @@ class _Emitter:
             with fn.if_(left > 0):
                 yield whole, self.form.rest
 
-    def _tile(self, row: Value, height: int) -> list[list[Variable[Value]]]:
+    def _tile(self, row: Value, height: int, sums: Pointer) -> list[list[Variable[Value]]]:
         fn, lanes, dtype = self.fn, self.lanes, self.form.dtype
         # With a register for each row's offset, a step takes the fewest instructions.
         table = self.offsets.offset(row, INT64)
@@ -112,7 +114,10 @@ class _Emitter:
         is_whole = height == self.form.height
         leads = self.form.leads and is_whole
         lead = fn.opaque(offsets[-1] + self.depth[-1][1] * (_LEAD * dtype.itemsize)) if leads else 0
-        with self._steps(self.form.grants and is_whole) as (left, right):
+        pauses: _Pauses = nullcontext
+        if self.form.grants and is_whole:
+            pauses = partial(self._pauses, sums, fn.var(fn.const(0)))
+        with self._steps(pauses) as (left, right):
             if leads:
                 left.offset(lead).prefetch()
             vectors = [
@@ -126,7 +131,19 @@ class _Emitter:
         return totals
 
     @contextmanager
-    def _steps(self, grants: bool) -> Iterator[_Places]:
+    def _pauses(self, sums: Pointer, row: Variable[Value], steps: Value) -> Iterator[Value]:
+        """Takes the `steps` a few at a time. The sums from `row` on have yet to be asked for."""
+        form = self.form
+        with self.wishes.granting(steps) as few:
+            with self.fn.if_(row.get() < form.height):
+                line = sums.offset(row.get() * self.pitch, form.dtype)
+                for vector in range(form.vectors):
+                    line.offset(vector * self.lanes, form.dtype).prefetch(write=True)
+                row.set(row.get() + 1)
+            yield few
+
+    @contextmanager
+    def _steps(self, pauses: _Pauses) -> Iterator[_Places]:
         """The loops over the depth, with each step's place in the left and the right factor."""
         fn, dtype, places = self.fn, self.form.dtype, [self.left, self.right]
         with ExitStack() as stack:
@@ -136,16 +153,16 @@ class _Emitter:
                 places = [cursor.get() for cursor in cursors]
                 for cursor, place, stride in zip(cursors, places, strides):
                     cursor.set(place.offset(stride, dtype))
-            yield stack.enter_context(self._innermost(places[0], places[1], grants))
+            yield stack.enter_context(self._innermost(places[0], places[1], pauses))
 
     @contextmanager
-    def _innermost(self, left: Pointer, right: Pointer, grants: bool) -> Iterator[_Places]:
+    def _innermost(self, left: Pointer, right: Pointer, pauses: _Pauses) -> Iterator[_Places]:
         """The right factor's offset counts its steps, which saves an instruction in each."""
         fn, dtype = self.fn, self.form.dtype
         length, left_stride, right_stride = self.depth[-1]
         step = right_stride * dtype.itemsize
         cursor, end = fn.var(left), fn.var(right)
-        with self.wishes.granting(length) if grants else nullcontext(length) as steps:
+        with pauses(length) as steps:
             whole = fn.opaque(steps * step)
             end.set(end.get().offset(whole))
             with fn.to_zero(-whole, step) as offset:
