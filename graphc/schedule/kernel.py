@@ -72,7 +72,7 @@ class Axis(NamedTuple):
 class Stream(NamedTuple):
     """What a load asks the caches for: one of so many `turns` of the next tile of examples.
 
-    With a single turn, it asks for what lies a little way on.
+    With a single turn, it asks for what lies a little way on. A product's stores do so too.
     """
 
     turn: int = 0

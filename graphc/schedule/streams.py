@@ -1,7 +1,8 @@
 """Has a sweep's kernels ask for its examples before they need them.
 
 The first kernel to read a tile would wait for memory, which would then lie idle during the others.
-So those that read the same array take turns to ask for the next tile of it.
+So those that read the same array take turns to ask for the next tile of it. A product asks for its
+next rows while it computes.
 """
 
 from __future__ import annotations
@@ -11,9 +12,15 @@ from collections.abc import Iterator
 from graphc.schedule.kernel import Stream
 from graphc.schedule.plan import Buffer, Launch, Machine, Sweep, walk
 
+# The processor takes a product's rows for one stream, and follows it, if they lie closer than this.
+_WIDE_ROW_BYTES = 512
+
 
 def fetch_ahead(sweep: Sweep, machine: Machine) -> None:
-    """Marks the loads from whole batches, which are likely to come from memory."""
+    """Marks the accesses to whole batches, which are likely to lie in memory."""
+    for step in sweep.steps:
+        if isinstance(step, Launch) and step.kernel.is_product:
+            _mark_wide_rows(step)
     readers: dict[Buffer, dict[Launch, int]] = {}
     outermost = set(sweep.steps)
     for launch, number, buffer in _streamed(sweep):
@@ -25,6 +32,16 @@ def fetch_ahead(sweep: Sweep, machine: Machine) -> None:
             turns = 1 << len(own).bit_length() - 1
             for turn, (launch, number) in zip(range(turns), own.items()):
                 _mark(launch, number, Stream(turn, turns))
+
+
+def _mark_wide_rows(product: Launch) -> None:
+    kernel = product.kernel
+    for number in (*kernel.factors(), *(store.operand for store in kernel.stores)):
+        buffer = product.operands[number].buffer
+        if buffer and buffer.batch is not None and buffer.role in ("input", "saved", "output"):
+            pitch = min((n for n in kernel.accesses[number].strides if n > 1), default=0)
+            if pitch * buffer.dtype.itemsize >= _WIDE_ROW_BYTES:
+                _mark(product, number, Stream())
 
 
 def _streamed(sweep: Sweep) -> Iterator[tuple[Launch, int, Buffer]]:

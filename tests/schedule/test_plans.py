@@ -136,6 +136,18 @@ def test_a_long_loop_reads_weights_whose_rows_start_at_whole_vectors(width, step
     assert (product.operands[right].buffer.node is w) == (pitch == width)
 
 
+@pytest.mark.parametrize(("width", "wanted"), [(64, []), (128, ["input", "output"])])
+def test_products_stream_only_the_wide_rows_of_whole_batches(width, wanted):
+    hidden = graph.Tanh(rows(width) @ weights(width, 256))
+    streamed = [
+        operand.buffer.role
+        for launch in steps_of(plan_of([hidden @ weights(256, width)]), Launch)
+        for operand, access in zip(launch.operands, launch.kernel.accesses)
+        if access.stream
+    ]
+    assert streamed == wanted
+
+
 def test_a_sweep_with_a_host_call_stays_on_the_callers_thread():
     plan = plan_of([graph.Sort(rows(5)) + 1])
     assert len(steps_of(plan, HostCall)) == 1

@@ -67,19 +67,14 @@ class Blocking:
 
         self.vectors, self.height = self._tile_shape(target.registers)
         self.width = self.vectors * self.lanes
-        rows, columns = self._count(self.rows), self._count((self.lane,))
-        self.is_one_panel = columns <= self.width
+        self.is_one_panel = self._count((self.lane,)) <= self.width
 
-        self.must_pack = self.right[self.lane] != 1
-        widest = target.vector_bytes * _most_vectors(target.registers)
-        # Many rows pay for the copy of a band that is only a little spread out, or out of line.
-        has_many_rows = _MANY_ROWS <= rows < math.inf
-        self.is_spread = self._bytes(self.right[depth[-1]]) >= widest * (2 if has_many_rows else 4)
-        is_far = self._bytes(self.left[depth[-1]]) >= _FAR
         # A copy needs blocks of a known size, and those of a few examples would be too short.
         is_long = not any(kernel.axes[n].batched for n in depth[1:])
-        may_pay = has_many_rows or (self.is_spread and rows >= ROWS_WORTH_PACKING)
+        self.must_pack = self.right[self.lane] != 1
+        self.is_spread, may_pay = self._reasons_to_pack(self.right[depth[-1]], target)
         self.may_pack = self.must_pack or (is_long and may_pay)
+        is_far = self._bytes(self.left[depth[-1]]) >= _FAR
         self.is_apart = self._bytes(self.left[depth[-1]]) >= _APART
         """Whether the left factor's steps along the depth lie several cache lines apart."""
         self.packs_left = is_far and is_long and [self.left[n] for n in self.rows] == [1]
@@ -109,8 +104,9 @@ class Blocking:
         self.has_large_sums = are_kept and self._bytes(math.prod(sizes)) >= large
         self.is_large = self.has_large_sums or self._span(self.left) >= large
         """Whether a single example's left factor or sums crowd the second cache."""
+        is_streamed = any(access.stream for access in kernel.accesses)
         # A narrow tile's sums are few enough to ask for at once, and its steps too brief to pause.
-        self.looks_ahead = self.is_large and self._bytes(self.width) > CACHE_LINE
+        self.looks_ahead = (self.is_large or is_streamed) and self._bytes(self.width) > CACHE_LINE
 
     @property
     def scratch_bytes(self) -> int:
@@ -148,6 +144,18 @@ class Blocking:
         if may_move and is_worth_it and self._count(tuple(axes[-2:-1])) >= _FEW_EXAMPLES:
             return [last, *axes[:-1]]
         return axes
+
+    def _reasons_to_pack(self, pitch: int, target: Target) -> tuple[bool, bool]:
+        """Whether the right factor's steps are spread out, and whether a copy of it may pay."""
+        rows, widest = self._count(self.rows), target.vector_bytes * _most_vectors(target.registers)
+        # Many rows pay for the copy of a band that is only a little spread out.
+        has_many_rows = _MANY_ROWS <= rows < math.inf
+        is_spread = self._bytes(pitch) >= widest * (2 if has_many_rows else 4)
+        # Vectors lie out of line in ragged rows, and may do so in a caller's array.
+        is_ragged = pitch % self.lanes != 0 and self._count((self.lane,)) > self.lanes
+        is_streamed = self.kernel.accesses[self.kernel.factors()[1]].stream is not None
+        is_awkward = is_spread or is_ragged or is_streamed
+        return is_spread, has_many_rows or (is_awkward and rows >= ROWS_WORTH_PACKING)
 
     def _limits(self, room: int) -> tuple[int, int]:
         """The steps that a block aims for, and the most bytes across a band."""
