@@ -86,12 +86,20 @@ def test_products_and_sums_equal_numpys(processor, spec, n, sizes, dtype):
         ("nk,kj->nj", 77, {"k": 1100, "j": 300}),
         ("nik,njk->nij", 5, {"i": 50, "k": 30, "j": 80}),
         ("ni,nj->ij", 300, {"i": 301, "j": 267}),
+        ("ni,nj->ij", 2000, {"i": 11, "j": 301}),
+        ("ni,nj->ij", 2000, {"i": 301, "j": 11}),
         ("ni,nj->ij", 0, {"i": 259, "j": 96}),
         ("ni,nj->ij", 40_000, {"i": 259, "j": 96}),
     ],
 )
 def test_products_without_an_epilogue_equal_numpys(processor, spec, n, sizes):
     run_einsum(spec, n, sizes, "float32", epilogue=False)
+
+
+@pytest.mark.parametrize("epilogue", [False, True])
+def test_large_weights_take_few_rows_and_many(processor, epilogue):
+    for n in (0, 1, 31, 32):
+        run_einsum("nk,kj->nj", n, {"k": 401, "j": 2003}, "float64", epilogue)
 
 
 @pytest.mark.parametrize(("n", "steps", "width"), [(5, 150, 70), (37, 33, 259)])
@@ -115,6 +123,7 @@ def varied_blocking(seed, numbers):
             patch.setattr(target.Target, "registers", 32)
         patch.setattr(target, "named", lambda name: replace(named(name), l2_bytes=l2_bytes))
         patch.setattr(blocking, "_STRETCH_ROWS", int(numbers.choice([50, 1000])))
+        patch.setattr(blocking, "_DISTANT", int(numbers.choice([0, 6 << 20])))
         patch.setenv("GRAPHC_CACHE_DIR", "")
         yield
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphc.backends.native.builder import Module
-from graphc.backends.native.kernels.blocking import Blocking
+from graphc.backends.native.kernels.blocking import blockings
 from graphc.backends.native.kernels.loops import PARAMS, Loops
 from graphc.backends.native.kernels.mapping import emit_map
 from graphc.backends.native.kernels.product import emit_product
@@ -25,4 +25,5 @@ def emit(module: Module, name: str, kernel: Kernel, is_frugal: bool) -> None:
 
 def scratch_bytes(kernel: Kernel, target: Target) -> int:
     """The room that a thread needs at `scratch`."""
-    return Blocking(kernel, target).scratch_bytes if kernel.is_product else 0
+    plans = blockings(kernel, target) if kernel.is_product else ()
+    return max((plan.scratch_bytes for plan in plans if plan), default=0)

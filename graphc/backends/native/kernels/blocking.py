@@ -33,7 +33,7 @@ _UNCUT = 1.25  # A depth of up to so many blocks stays whole, which saves a pass
 # Rows that lie this many bytes apart compete for a few lines of each cache, and defeat prefetching.
 _FAR = 1024
 # From this far apart, only a short block of them stays in the first cache.
-_APART, _SHORT_BLOCK = 256, 128
+_APART, _SHORT_BLOCK = CACHE_LINE, 128
 # A far factor is copied once for each band, so bands are wide, and so shallow that a panel of this
 # many bytes stays in the first cache beside the copy.
 _NEAR_PANEL, _COLUMNS_PER_COPY = 24 * _KIB, 512
@@ -43,6 +43,10 @@ _AMPLE_BAND, _LARGEST_BAND = 256 * _KIB, 512 * _KIB
 # A band is copied again for each stretch of rows, which costs as much as taking 16 rows through it.
 _STRETCH_ROWS, _STRETCH_BYTES = 1152, 2304 * _KIB
 _PANELS_WORTH_A_MASK = 4
+# A far factor that is read too seldom to copy is taken so many steps at a time, each of which the
+# processor follows as a stream.
+_STREAMS, _STREAMED_BAND = 48, 8 * _KIB
+_DISTANT = 6 * _KIB * _KIB  # Weights of this size come from the last cache or from memory.
 
 
 class Blocking:
@@ -52,12 +56,13 @@ class Blocking:
     cache while the rows pass, and they share each group of rows while that is in the first.
     """
 
-    def __init__(self, kernel: Kernel, target: Target) -> None:
+    def __init__(self, kernel: Kernel, target: Target, has_few_rows: bool = False) -> None:
         assert kernel.lane is not None
         self.kernel, self.lane = kernel, kernel.lane
         self.dtype = kernel.terms[kernel.reductions[0]].dtype
         self.lanes = target.vector_bytes // self.dtype.itemsize
         self.left, self.right = (kernel.accesses[x].strides for x in kernel.factors())
+        self.streams_right = kernel.accesses[kernel.factors()[1]].stream is not None
 
         parallel = self._countable(kernel.axes_of("parallel"))
         self.rows = tuple(n for n in parallel if self.left[n] and not self.right[n])
@@ -73,14 +78,15 @@ class Blocking:
         is_long = not any(kernel.axes[n].batched for n in depth[1:])
         self.must_pack = self.right[self.lane] != 1
         self.is_spread, may_pay = self._reasons_to_pack(self.right[depth[-1]], target)
-        self.may_pack = self.must_pack or (is_long and may_pay)
+        self.may_pack = self.must_pack or (is_long and may_pay and not has_few_rows)
         is_far = self._bytes(self.left[depth[-1]]) >= _FAR
         self.is_apart = self._bytes(self.left[depth[-1]]) >= _APART
-        """Whether the left factor's steps along the depth lie several cache lines apart."""
-        self.packs_left = is_far and is_long and [self.left[n] for n in self.rows] == [1]
+        """Whether the left factor's steps along the depth lie in different cache lines."""
+        is_across = is_far and is_long and [self.left[n] for n in self.rows] == [1]
+        self.packs_left = is_across and not self.is_one_panel
 
         room = _room_for_band(target.l2_bytes)
-        deepest, broadest = self._limits(room)
+        deepest, broadest = self._limits(room, has_few_rows or (is_across and self.is_one_panel))
         # Short panels stay in the first cache, and a wide one takes more tiles to pay for its way.
         self.group = _TILES_PER_EPILOGUE * self.height * (self.vectors if self.is_apart else 1)
         """The rows that go through a band, and then the epilogue, together."""
@@ -106,7 +112,8 @@ class Blocking:
         """Whether a single example's left factor or sums crowd the second cache."""
         is_streamed = any(access.stream for access in kernel.accesses)
         # A narrow tile's sums are few enough to ask for at once, and its steps too brief to pause.
-        self.looks_ahead = (self.is_large or is_streamed) and self._bytes(self.width) > CACHE_LINE
+        can_pause = self._bytes(self.width) > CACHE_LINE and not has_few_rows
+        self.looks_ahead = can_pause and (self.is_large or is_streamed)
 
     @property
     def scratch_bytes(self) -> int:
@@ -114,6 +121,16 @@ class Blocking:
         keeps = self.block is not None and not (self.home and self.home.mode == "set")
         kept = int(min(self._count(self.rows), self.stretch)) if keeps else 0
         return SUMS + math.ceil(self._bytes(max(kept, self.group) * self.band) / _PAGE) * _PAGE
+
+    @property
+    def suffers_from_few_rows(self) -> bool:
+        """Whether they would read a right factor from memory in long strides, without a copy."""
+        pitch = self._bytes(self.right[self.inside[-1]])
+        # At a whole multiple of this pitch, the caches hold only a part of what they could.
+        nbytes = self._span(self.right) * (1 if pitch % _FAR else 2)
+        is_distant = self.streams_right or nbytes >= _DISTANT
+        fewest = math.prod(self.kernel.axes[n].size for n in self.rows)
+        return is_distant and pitch >= _FAR and not self.must_pack and fewest < ROWS_WORTH_PACKING
 
     def is_matrix(self, strides: Sequence[int]) -> bool:
         """Whether the rows of an operand are evenly spaced."""
@@ -153,18 +170,20 @@ class Blocking:
         is_spread = self._bytes(pitch) >= widest * (2 if has_many_rows else 4)
         # Vectors lie out of line in ragged rows, and may do so in a caller's array.
         is_ragged = pitch % self.lanes != 0 and self._count((self.lane,)) > self.lanes
-        is_streamed = self.kernel.accesses[self.kernel.factors()[1]].stream is not None
-        is_awkward = is_spread or is_ragged or is_streamed
+        is_awkward = is_spread or is_ragged or self.streams_right
         return is_spread, has_many_rows or (is_awkward and rows >= ROWS_WORTH_PACKING)
 
-    def _limits(self, room: int) -> tuple[int, int]:
+    def _limits(self, room: int, streams: bool) -> tuple[int, int]:
         """The steps that a block aims for, and the most bytes across a band."""
         if self.packs_left:
             broadest = self._bytes(_COLUMNS_PER_COPY)
             near = _NEAR_PANEL // self._bytes(self.width)
             return max(min(_SHORT_BLOCK, near, room // broadest), 1), broadest
-        deepest = _SHORT_BLOCK if self.is_apart else _DEEPEST_BLOCK
-        return min(room // _NARROWEST_BAND, deepest), _WIDEST_BAND
+        wanted = _STREAMS if streams else _SHORT_BLOCK if self.is_apart else _DEEPEST_BLOCK
+        # More blocks than this would add up more rounding error than the steps of a deep block do.
+        steps = math.prod(x.size for x in self.kernel.axes if x.kind == "reduced")
+        deepest = min(max(wanted, steps // _DEEPEST_BLOCK), _DEEPEST_BLOCK)
+        return min(deepest, room // _NARROWEST_BAND), _STREAMED_BAND if streams else _WIDEST_BAND
 
     def _tile_shape(self, registers: int) -> tuple[int, int]:
         """It leaves registers for one step's factors."""
@@ -208,6 +227,12 @@ class Blocking:
         fits = columns % self.lanes == 0 or is_wide or target.has_masks
         is_plain = store.mode in ("set", "accumulate") and strides[self.lane] == 1
         return store if is_plain and self.is_matrix(strides) and fits else None
+
+
+def blockings(kernel: Kernel, target: Target) -> tuple[Blocking, Blocking | None]:
+    """The usual one, and another for fewer rows than are worth packing, if they need their own."""
+    usual = Blocking(kernel, target)
+    return usual, Blocking(kernel, target, True) if usual.suffers_from_few_rows else None
 
 
 def _room_for_band(l2_bytes: int) -> int:

@@ -23,7 +23,8 @@ class Lookahead:
     def block(self, band: Band, rows: Span) -> None:
         """For a block of the depth that `rows` go through."""
         plan, (left, right), (top, bottom) = self.plan, band.columns, rows
-        if plan.right[plan.lane] == 1:
+        # A batch may have few rows, and then fetching its weights early only crowds the cache.
+        if plan.right[plan.lane] == 1 and (plan.is_large or plan.streams_right):
             self._each_step(self.right, band, Counter((plan.lane,), left), right - left)
         if plan.left[plan.rows[-1]] == 1 and not plan.packs_left:
             count = self.fn.minimum(bottom - top, self.loops.extent(plan.rows[-1]))

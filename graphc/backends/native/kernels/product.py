@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from graphc.backends.native.builder import BOOL, INT64, Pointer, Value
 from graphc.backends.native.kernels import factors
-from graphc.backends.native.kernels.blocking import SUMS, Blocking
+from graphc.backends.native.kernels.blocking import ROWS_WORTH_PACKING, SUMS, Blocking, blockings
 from graphc.backends.native.kernels.body import Body
 from graphc.backends.native.kernels.factors import Band, Columns, Panel, Rows
 from graphc.backends.native.kernels.lookahead import Lookahead
@@ -34,7 +34,18 @@ class _Sums(NamedTuple):
 
 def emit_product(loops: Loops) -> None:
     """Writes the body of a kernel's function."""
-    plan = Blocking(loops.kernel, loops.fn.target)
+    usual, thin = blockings(loops.kernel, loops.fn.target)
+    has_few_rows = loops.extent(*usual.rows) < ROWS_WORTH_PACKING
+    if thin is None or has_few_rows.constant is not None:
+        _emit(loops, thin or usual)
+        return
+    with loops.fn.if_(has_few_rows):
+        _emit(loops, thin)
+    with loops.fn.else_():
+        _emit(loops, usual)
+
+
+def _emit(loops: Loops, plan: Blocking) -> None:
     for_each_piece(loops, plan, lambda own, piece: _Product(own, plan).emit(piece))
 
 
