@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from graphc.backends.native.builder import Module
 from graphc.backends.native.kernels.blocking import blockings
+from graphc.backends.native.kernels.dots import as_dot_products
 from graphc.backends.native.kernels.loops import PARAMS, Loops
 from graphc.backends.native.kernels.mapping import emit_map
 from graphc.backends.native.kernels.product import emit_product
@@ -20,7 +21,16 @@ def emit(module: Module, name: str, kernel: Kernel, is_frugal: bool) -> None:
     A kernel that `is_frugal` with code calls the long scalar functions instead of holding copies.
     """
     with module.function(name, PARAMS) as fn:
-        (emit_product if kernel.is_product else emit_map)(Loops(fn, kernel, is_frugal))
+        loops = Loops(fn, kernel, is_frugal)
+        if not kernel.is_product:
+            emit_map(loops)
+        elif (dots := as_dot_products(kernel)) is None:
+            emit_product(loops)
+        else:
+            with fn.if_(loops.examples == 1):
+                emit_map(Loops(fn, dots, is_frugal))
+            with fn.else_():
+                emit_product(loops)
 
 
 def scratch_bytes(kernel: Kernel, target: Target) -> int:
