@@ -145,6 +145,8 @@ def _layouts(
             is_last = all(size == 1 for size in buffer.shape[buffer.leading :])
         else:
             can_move = buffer.role in ("shared", "private") and not buffer.is_row_major
+            if inner == 1 and buffer.is_sequence:  # A loop would have to gather each step.
+                can_move &= buffer.example_bytes <= CACHE_LINE * buffer.shape[0]
         moves = can_move and not is_last
         strides[buffer] = strides_of(buffer, inner if moves else None)
         unusual += [buffer] * moves

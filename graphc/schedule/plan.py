@@ -66,6 +66,8 @@ class Buffer:
     """How many of the first axes count a loop's steps or the partial results."""
     is_row_major: bool = False
     """Whether some access relies on the example's axes being dense and in order."""
+    is_sequence: bool = False
+    """Whether a loop steps along the example's first axis."""
     strides: tuple[int, ...] | None = None
     tile: int = 1
     offset: int = 0

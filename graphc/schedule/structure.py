@@ -103,6 +103,9 @@ class Block:
         def stepping(place: Place) -> Place:
             return Place(place.buffer, (*place.leading, position))
 
+        for x in sequences:
+            self.places.of(x).buffer.is_sequence = True
+
         inner = self.places.inner()
         arguments = [Place(carry, (now,)) for carry in carries]
         arguments += [stepping(self.places.of(x)) for x in sequences]

@@ -148,6 +148,12 @@ def test_products_stream_only_the_wide_rows_of_whole_batches(width, wanted):
     assert streamed == wanted
 
 
+def test_a_loop_along_the_last_axis_reads_consecutive_elements():
+    (loop,) = steps_of(plan_of([graph.CumSum(graph.Placeholder((300, 500)), 1)]), Loop)
+    (kernel,) = (step.kernel for step in loop.steps)
+    assert {access.strides for access in kernel.accesses} == {(1,)}
+
+
 def test_a_sweep_with_a_host_call_stays_on_the_callers_thread():
     plan = plan_of([graph.Sort(rows(5)) + 1])
     assert len(steps_of(plan, HostCall)) == 1

@@ -54,6 +54,9 @@ def run_einsum(spec, n, sizes, dtype, epilogue=True):
     [
         ("nk,kj->nj", 71, {"k": 37, "j": 100}, "float32"),
         ("nk,jk->nj", 23, {"k": 37, "j": 50}, "float64"),
+        ("nk,jk->nj", 1, {"k": 301, "j": 259}, "float32"),
+        ("nk,jk->nj", 1, {"k": 4100, "j": 131}, "float64"),
+        ("ij,ji->ij", 0, {"i": 301, "j": 331}, "float32"),
         ("nk,jk->nj", 401, {"k": 1100, "j": 259}, "float32"),
         ("nk,kj->nj", 75, {"k": 1300, "j": 256}, "float32"),
         ("ni,nj->ij", 1500, {"i": 19, "j": 256}, "float32"),

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 from graphc.backends.native.builder import BOOL, FLOAT32, FLOAT64, Value, Variable
 from graphc.backends.native.kernels.body import Body, holds_throughout, reduce
@@ -32,6 +32,7 @@ _POINTS_PER_UNIT = 1 << 26  # An interrupt waits for the end of a unit.
 _FEWEST_ROWS = 4
 _STEPS_PER_EDGE = 8
 _USUAL_EXAMPLES = 8
+_STRIP, _FEWEST_STRIPS = 64, 4
 _SUMS_IN_FLIGHT = 8  # A core starts two multiply-adds a cycle, and each takes four.
 
 
@@ -113,9 +114,30 @@ class _Map:
                 self._across_lanes()
                 return
             outer = [n for n in self.others if n not in (lane, self.kernel.fold)]
-            with self.loops.nest(outer, self.ranges) as counters:
+            with (
+                self.loops.nest(outer[:-1], self.ranges) as counters,
+                self._strips(outer[-1:]),
+                self.loops.nest(outer[-1:], self.ranges) as more,
+            ):
                 for block in self._blocks(lane, self.width):
-                    self._within_lanes(counters, block)
+                    self._within_lanes(counters + more, block)
+
+    @contextmanager
+    def _strips(self, rows: Sequence[int]) -> Iterator[None]:
+        """Takes the lanes' axis a strip at a time, if an operand lies transposed.
+
+        Each lane then has a cache line of its own, which has to stay there for the next `rows`.
+        """
+        fn, lane, strip = self.fn, self.kernel.lane, math.lcm(_STRIP, self.width)
+        if lane is not None and self.kernel.axes[lane].size >= _FEWEST_STRIPS * strip:
+            far = [x for x in self.kernel.accesses if abs(x.strides[lane]) >= self.loops.lanes]
+            if any(abs(x.strides[n]) == 1 for x in far for n in rows):
+                start, stop = self.ranges.get(lane, (fn.const(0), self.loops.extent(lane)))
+                with fn.loop(start, stop, strip) as first:
+                    self.ranges[lane] = (first, fn.minimum(first + strip, stop))
+                    yield
+                return
+        yield
 
     def _divide(self) -> bool:
         """Narrows one axis to this part's range, if any can be divided."""
