@@ -103,8 +103,8 @@ class Block:
         def stepping(place: Place) -> Place:
             return Place(place.buffer, (*place.leading, position))
 
-        for x in sequences:
-            self.places.of(x).buffer.is_sequence = True
+        for place in map(self.places.of, sequences):
+            place.buffer.is_sequence |= not place.leading
 
         inner = self.places.inner()
         arguments = [Place(carry, (now,)) for carry in carries]

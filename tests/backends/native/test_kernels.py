@@ -55,7 +55,7 @@ def run_einsum(spec, n, sizes, dtype, epilogue=True):
         ("nk,kj->nj", 71, {"k": 37, "j": 100}, "float32"),
         ("nk,jk->nj", 23, {"k": 37, "j": 50}, "float64"),
         ("nk,jk->nj", 1, {"k": 301, "j": 259}, "float32"),
-        ("nk,jk->nj", 1, {"k": 4100, "j": 131}, "float64"),
+        ("nk,jk->nj", 1, {"k": 4100, "j": 131}, "float32"),
         ("ij,ji->ij", 0, {"i": 301, "j": 331}, "float32"),
         ("nk,jk->nj", 401, {"k": 1100, "j": 259}, "float32"),
         ("nk,kj->nj", 75, {"k": 1300, "j": 256}, "float32"),
@@ -103,6 +103,24 @@ def test_products_without_an_epilogue_equal_numpys(processor, spec, n, sizes):
 def test_large_weights_take_few_rows_and_many(processor, epilogue):
     for n in (0, 1, 31, 32):
         run_einsum("nk,kj->nj", n, {"k": 401, "j": 2003}, "float64", epilogue)
+
+
+def test_a_deep_product_of_few_rows_keeps_its_digits():
+    numbers = np.random.default_rng(0)
+    data, weights = numbers.random((2, 48_000), np.float32), numbers.random((48_000, 256), "f4")
+    x, w = graph.Placeholder((48_000,), True, "f4"), graph.Placeholder(weights.shape, dtype="f4")
+    got = graph.run(x @ w, {x: data, w: weights}, backend="native")
+    np.testing.assert_allclose(got, data.astype(np.float64) @ weights, rtol=1.2e-6)
+
+
+def test_transposed_operands_are_padded_reduced_and_added_to_variables(processor):
+    data, start = whole_numbers((2, 301, 331), "float32"), whole_numbers((331, 301), "float32", 1)
+    x, v = graph.Placeholder(data.shape, dtype="float32"), graph.Variable(value=start)
+    fetches = [graph.Pad(x[0].T, ((1, 2), (3, 4))) + 1, (graph.SwapAxes(x, 1, 2) * v).sum(0)]
+    got = graph.run(fetches, {x: data}, updates={v: v + x[1].T}, backend="native")
+    np.testing.assert_array_equal(got[0], np.pad(data[0].T, ((1, 2), (3, 4))) + 1)
+    np.testing.assert_array_equal(got[1], data.sum(0).T * start)
+    np.testing.assert_array_equal(v.value, start + data[1].T)
 
 
 @pytest.mark.parametrize(("n", "steps", "width"), [(5, 150, 70), (37, 33, 259)])

@@ -29,11 +29,13 @@ _FEW_EXAMPLES = 32
 _MANY_ROWS = 256
 _TILES_PER_EPILOGUE = 2
 _DEEPEST_BLOCK = 1024
+_MOST_BLOCKS = 256  # Adding up more short blocks than this would lose digits that deep ones keep.
 _UNCUT = 1.25  # A depth of up to so many blocks stays whole, which saves a pass over the sums.
 # Rows that lie this many bytes apart compete for a few lines of each cache, and defeat prefetching.
 _FAR = 1024
-# From this far apart, only a short block of them stays in the first cache.
-_APART, _SHORT_BLOCK = CACHE_LINE, 128
+# Of steps that lie apart, only a short block stays in the first cache. From this many bytes on, a
+# deep one is much slower.
+_SHORT_BLOCK, _WELL_APART = 128, 256
 # A far factor is copied once for each band, so bands are wide, and so shallow that a panel of this
 # many bytes stays in the first cache beside the copy.
 _NEAR_PANEL, _COLUMNS_PER_COPY = 24 * _KIB, 512
@@ -45,7 +47,7 @@ _STRETCH_ROWS, _STRETCH_BYTES = 1152, 2304 * _KIB
 _PANELS_WORTH_A_MASK = 4
 # A far factor that is read too seldom to copy is taken so many steps at a time, each of which the
 # processor follows as a stream.
-_STREAMS, _STREAMED_BAND = 48, 8 * _KIB
+_THIN_BLOCK, _THIN_BAND = 48, 8 * _KIB
 _DISTANT = 6 * _KIB * _KIB  # Weights of this size come from the last cache or from memory.
 
 
@@ -79,10 +81,12 @@ class Blocking:
         self.must_pack = self.right[self.lane] != 1
         self.is_spread, may_pay = self._reasons_to_pack(self.right[depth[-1]], target)
         self.may_pack = self.must_pack or (is_long and may_pay and not has_few_rows)
-        is_far = self._bytes(self.left[depth[-1]]) >= _FAR
-        self.is_apart = self._bytes(self.left[depth[-1]]) >= _APART
+        self._left_pitch = self._bytes(self.left[depth[-1]])
+        self.is_apart = self._left_pitch >= CACHE_LINE
         """Whether the left factor's steps along the depth lie in different cache lines."""
-        is_across = is_far and is_long and [self.left[n] for n in self.rows] == [1]
+        is_across = (
+            self._left_pitch >= _FAR and is_long and [self.left[n] for n in self.rows] == [1]
+        )
         self.packs_left = is_across and not self.is_one_panel
 
         room = _room_for_band(target.l2_bytes)
@@ -124,9 +128,9 @@ class Blocking:
 
     @property
     def suffers_from_few_rows(self) -> bool:
-        """Whether they would read a right factor from memory in long strides, without a copy."""
+        """Whether few rows would read a right factor from memory in long strides, uncopied."""
         pitch = self._bytes(self.right[self.inside[-1]])
-        # At a whole multiple of this pitch, the caches hold only a part of what they could.
+        # Steps that lie a whole multiple of `_FAR` apart can use only a part of each cache.
         nbytes = self._span(self.right) * (1 if pitch % _FAR else 2)
         is_distant = self.streams_right or nbytes >= _DISTANT
         fewest = math.prod(self.kernel.axes[n].size for n in self.rows)
@@ -173,17 +177,17 @@ class Blocking:
         is_awkward = is_spread or is_ragged or self.streams_right
         return is_spread, has_many_rows or (is_awkward and rows >= ROWS_WORTH_PACKING)
 
-    def _limits(self, room: int, streams: bool) -> tuple[int, int]:
+    def _limits(self, room: int, is_thin: bool) -> tuple[int, int]:
         """The steps that a block aims for, and the most bytes across a band."""
         if self.packs_left:
             broadest = self._bytes(_COLUMNS_PER_COPY)
             near = _NEAR_PANEL // self._bytes(self.width)
             return max(min(_SHORT_BLOCK, near, room // broadest), 1), broadest
-        wanted = _STREAMS if streams else _SHORT_BLOCK if self.is_apart else _DEEPEST_BLOCK
-        # More blocks than this would add up more rounding error than the steps of a deep block do.
+        wanted = _THIN_BLOCK if is_thin else _SHORT_BLOCK if self.is_apart else _DEEPEST_BLOCK
         steps = math.prod(x.size for x in self.kernel.axes if x.kind == "reduced")
-        deepest = min(max(wanted, steps // _DEEPEST_BLOCK), _DEEPEST_BLOCK)
-        return min(deepest, room // _NARROWEST_BAND), _STREAMED_BAND if streams else _WIDEST_BAND
+        longest = _SHORT_BLOCK if self._left_pitch >= _WELL_APART else _DEEPEST_BLOCK
+        deepest = min(max(wanted, steps // _MOST_BLOCKS), longest)
+        return min(deepest, room // _NARROWEST_BAND), _THIN_BAND if is_thin else _WIDEST_BAND
 
     def _tile_shape(self, registers: int) -> tuple[int, int]:
         """It leaves registers for one step's factors."""
