@@ -153,6 +153,7 @@ class _Product:
             plan.height,
             vectors=len(panel.masks),
             masked=masked,
+            # Where masks are cheap, all products take them, and so share their tiles.
             masks_sums=masked > 0 and (plan.home is not None or self.fn.target.has_masks),
             depth=len(plan.inside),
             rest=None if rows is None or rows >= _MANY_ROWS else int(rows) % plan.height,

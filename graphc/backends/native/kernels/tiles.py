@@ -40,7 +40,7 @@ class Tiles(NamedTuple):
     masked: int
     """How many of the last vectors may be partly used."""
     masks_sums: bool
-    """Whether the sums' rows lack the room for whole vectors."""
+    """Whether the sums' rows may lack the room for whole vectors."""
     depth: int
     """The number of reduced axes."""
     rest: int | None
