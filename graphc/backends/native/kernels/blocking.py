@@ -133,7 +133,7 @@ class Blocking:
         # Steps that lie a whole multiple of `_FAR` apart can use only a part of each cache.
         nbytes = self._span(self.right) * (1 if pitch % _FAR else 2)
         is_distant = self.streams_right or nbytes >= _DISTANT
-        fewest = math.prod(self.kernel.axes[n].size for n in self.rows)
+        fewest = self._per_example(self.rows)
         return is_distant and pitch >= _FAR and not self.must_pack and fewest < ROWS_WORTH_PACKING
 
     def is_matrix(self, strides: Sequence[int]) -> bool:
@@ -147,6 +147,9 @@ class Blocking:
     def _span(self, strides: Sequence[int]) -> int:
         """The bytes from an operand's first element to its last, for one example."""
         return sum(self._bytes(n) * (axis.size - 1) for axis, n in zip(self.kernel.axes, strides))
+
+    def _per_example(self, axes: Sequence[int]) -> int:
+        return math.prod(self.kernel.axes[n].size for n in axes)
 
     def _count(self, axes: tuple[int, ...]) -> float:
         chosen = [self.kernel.axes[n] for n in axes]
@@ -184,7 +187,7 @@ class Blocking:
             near = _NEAR_PANEL // self._bytes(self.width)
             return max(min(_SHORT_BLOCK, near, room // broadest), 1), broadest
         wanted = _THIN_BLOCK if is_thin else _SHORT_BLOCK if self.is_apart else _DEEPEST_BLOCK
-        steps = math.prod(x.size for x in self.kernel.axes if x.kind == "reduced")
+        steps = self._per_example(self.kernel.axes_of("reduced"))
         longest = _SHORT_BLOCK if self._left_pitch >= _WELL_APART else _DEEPEST_BLOCK
         deepest = min(max(wanted, steps // _MOST_BLOCKS), longest)
         return min(deepest, room // _NARROWEST_BAND), _THIN_BAND if is_thin else _WIDEST_BAND

@@ -129,15 +129,18 @@ class _Map:
         Each lane then has a cache line of its own, which has to stay there for the next `rows`.
         """
         fn, lane, strip = self.fn, self.kernel.lane, math.lcm(_STRIP, self.width)
-        if lane is not None and self.kernel.axes[lane].size >= _FEWEST_STRIPS * strip:
-            far = [x for x in self.kernel.accesses if abs(x.strides[lane]) >= self.loops.lanes]
-            if any(abs(x.strides[n]) == 1 for x in far for n in rows):
-                start, stop = self.ranges.get(lane, (fn.const(0), self.loops.extent(lane)))
-                with fn.loop(start, stop, strip) as first:
-                    self.ranges[lane] = (first, fn.minimum(first + strip, stop))
-                    yield
-                return
-        yield
+        is_long = lane is not None and self.kernel.axes[lane].size >= _FEWEST_STRIPS * strip
+        if lane is None or not (is_long and self._has_transposed(lane, rows)):
+            yield
+            return
+        start, stop = self.ranges.get(lane, (fn.const(0), self.loops.extent(lane)))
+        with fn.loop(start, stop, strip) as first:
+            self.ranges[lane] = (first, fn.minimum(first + strip, stop))
+            yield
+
+    def _has_transposed(self, lane: int, rows: Sequence[int]) -> bool:
+        far = [x for x in self.kernel.accesses if abs(x.strides[lane]) >= self.loops.lanes]
+        return any(abs(x.strides[n]) == 1 for x in far for n in rows)
 
     def _divide(self) -> bool:
         """Narrows one axis to this part's range, if any can be divided."""
