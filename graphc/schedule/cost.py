@@ -113,7 +113,8 @@ def total_cycles(steps: Sequence[Step]) -> dict[Batch | None, float]:
     totals: dict[Batch | None, float] = {None: 0.0}
     for step, turns in repeated(steps):
         if isinstance(step, Sweep):
-            totals[step.batch] = totals.get(step.batch, 0.0) + turns * step.cycles
+            batch, count = (None, step.rows) if step.rows else (step.batch, 1)
+            totals[batch] = totals.get(batch, 0.0) + turns * count * step.cycles
             totals[None] += turns * total_cycles(step.steps)[None]
         elif isinstance(step, Launch):
             totals[None] += turns * (LAUNCH + step.cycles)

@@ -128,6 +128,11 @@ class Operand(NamedTuple):
     offset: int = 0
     moves: tuple[tuple[int, int], ...] = ()
 
+    @property
+    def pitch(self) -> int:
+        """The elements from one example to the next, in an array that has all of them; else 0."""
+        return dict(self.moves).get(Register.START, 0)
+
 
 @dataclass(eq=False)
 class Launch:
@@ -173,6 +178,8 @@ class Sweep:
     steps: list[Step]
     parts: Buffer
     """Takes the number of partial results."""
+    rows: int | None = None
+    """The length of a batch that the scheduler has made of an axis. A run tells that of others."""
     tile: int = 1
     share: int | None = None
     """The fewest examples that are worth a thread of their own, if any are."""

@@ -14,6 +14,7 @@ from graphc.schedule.memory import aligned, pack
 from graphc.schedule.places import Places
 from graphc.schedule.plan import Buffer, Commit, Loop, Machine, Place, Plan, Step, Sweep, walk
 from graphc.schedule.prepare import Copy
+from graphc.schedule.rows import rows_as_batch
 from graphc.schedule.sharing import choose_share
 from graphc.schedule.streams import fetch_ahead
 from graphc.schedule.structure import Block
@@ -24,8 +25,13 @@ from graphc.transforms.optimize import optimize
 
 def schedule(computation: Computation, machine: Machine) -> Plan:
     """The plan that runs a lowered computation on `machine`."""
-    plan = _draft(optimize(computation), machine)
+    computation, rows = optimize(computation), None
+    if not machine.is_dense:
+        computation, rows = rows_as_batch(computation, machine.threads)
+    plan = _draft(computation, machine)
     assign_roles(plan.steps)
+    if rows is not None:
+        _fix_length(plan.steps, rows)
     if machine.is_dense:
         _make_dense(plan.steps)
     _finish(plan.steps, machine, tile=1, hoisting=None)
@@ -67,6 +73,16 @@ def _scatter_into(variable: Variable, scatter: Node, inputs: list[Node], block: 
     draft = block.expressions.scatter(node, scatter.op, block.places.of(variable))
     batch = inputs[0].batch or inputs[1].batch
     return draft if batch is None else Sweep(batch, [draft], Buffer((), INT64))
+
+
+def _fix_length(steps: list[Step], rows: int) -> None:
+    """A batch of a known length has room in the arena for what it saves."""
+    for step in walk(steps):
+        if isinstance(step, Sweep):
+            step.rows = rows
+        for buffer in used_by(step):
+            if buffer.role == "saved":
+                buffer.role, buffer.tile = "shared", rows
 
 
 def _make_dense(steps: list[Step]) -> None:

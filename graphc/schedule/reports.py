@@ -76,7 +76,8 @@ def _tree(
         if isinstance(step, Loop):
             yield from _tree(step.steps, sizes, depth + 1, (turns * step.length, examples))
         elif isinstance(step, Sweep):
-            yield from _tree(step.steps, sizes, depth + 1, (turns, sizes.get(step.batch, 1)))
+            length = step.rows or sizes.get(step.batch, 1)
+            yield from _tree(step.steps, sizes, depth + 1, (turns, length))
 
 
 def _describe(step: Step) -> str:
@@ -88,7 +89,8 @@ def _describe(step: Step) -> str:
         direction = ", reversed" if step.reverse else ""
         return f"loop of {_count(step.length, 'step')}{direction}{_lines([step.node])}"
     if isinstance(step, Sweep):
-        return f"sweep over {describe_batch(step.batch)}, in tiles of up to {step.tile}"
+        what = describe_batch(step.batch) if step.rows is None else f"n = {step.rows} rows"
+        return f"sweep over {what}, in tiles of up to {step.tile}"
     return ""
 
 

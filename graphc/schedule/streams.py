@@ -21,14 +21,15 @@ def fetch_ahead(sweep: Sweep, machine: Machine) -> None:
     for step in sweep.steps:
         if isinstance(step, Launch) and step.kernel.is_product:
             _mark_wide_rows(step)
-    readers: dict[Buffer, dict[Launch, int]] = {}
+    readers: dict[tuple[Buffer, int], dict[Launch, int]] = {}
     outermost = set(sweep.steps)
     for launch, number, buffer in _streamed(sweep):
         _mark(launch, number, Stream())
-        if launch in outermost and _reads_all(launch, number, buffer):
-            readers.setdefault(buffer, {}).setdefault(launch, number)
-    for buffer, own in readers.items():
-        if sweep.tile * buffer.example_bytes <= machine.l2_bytes // 4:
+        pitch = launch.operands[number].pitch
+        if launch in outermost and _reads_all(launch, number, pitch):
+            readers.setdefault((buffer, pitch), {}).setdefault(launch, number)
+    for (buffer, pitch), own in readers.items():
+        if sweep.tile * pitch * buffer.dtype.itemsize <= machine.l2_bytes // 4:
             turns = 1 << len(own).bit_length() - 1
             for turn, (launch, number) in zip(range(turns), own.items()):
                 _mark(launch, number, Stream(turn, turns))
@@ -37,27 +38,27 @@ def fetch_ahead(sweep: Sweep, machine: Machine) -> None:
 def _mark_wide_rows(product: Launch) -> None:
     kernel = product.kernel
     for number in (*kernel.factors(), *(store.operand for store in kernel.stores)):
-        buffer = product.operands[number].buffer
-        if buffer and buffer.batch is not None and buffer.role in ("input", "saved", "output"):
-            pitch = min((n for n in kernel.accesses[number].strides if n > 1), default=0)
-            if pitch * buffer.dtype.itemsize >= _WIDE_ROW_BYTES:
+        operand = product.operands[number]
+        if operand.buffer and operand.pitch:
+            row = min((n for n in kernel.accesses[number].strides if n > 1), default=0)
+            if row * operand.buffer.dtype.itemsize >= _WIDE_ROW_BYTES:
                 _mark(product, number, Stream())
 
 
 def _streamed(sweep: Sweep) -> Iterator[tuple[Launch, int, Buffer]]:
     for step in walk(sweep.steps):
         if isinstance(step, Launch) and not step.kernel.is_product:
-            for number, (buffer, _, _) in enumerate(step.operands):
-                if buffer and buffer.batch is not None and buffer.role in ("input", "saved"):
-                    yield step, number, buffer
+            for number, operand in enumerate(step.operands):
+                if operand.buffer and operand.pitch and operand.buffer.role != "output":
+                    yield step, number, operand.buffer
 
 
-def _reads_all(launch: Launch, number: int, buffer: Buffer) -> bool:
+def _reads_all(launch: Launch, number: int, pitch: int) -> bool:
     """Whether it loads the whole tile, in vectors of consecutive elements."""
     kernel, strides = launch.kernel, launch.kernel.accesses[number].strides
     is_loaded = any(x.op == "load" and x.operand == number and not x.args for x in kernel.terms)
     last = sum((axis.size - 1) * stride for axis, stride in zip(kernel.axes, strides))
-    is_whole = last + 1 == buffer.step_size and any(axis.batched for axis in kernel.axes)
+    is_whole = last + 1 == pitch and any(axis.batched for axis in kernel.axes)
     return is_loaded and is_whole and kernel.lane is not None and strides[kernel.lane] == 1
 
 

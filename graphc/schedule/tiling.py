@@ -31,14 +31,15 @@ def choose_tile(sweep: Sweep, machine: Machine) -> None:
     """Sets the tile. A larger one shares out the fixed costs, and a smaller one stays in cache."""
     spans = {x: span for x, span in lifetimes(sweep.steps).items() if x.is_tiled}
     _, live = pack(spans, lambda buffer: buffer.example_bytes)
-    used = {buffer for step in walk(sweep.steps) for buffer in used_by(step)}
-    weights = sum(x.step_bytes for x in used if x.batch is None)
     steps = list(repeated(sweep.steps))
     drafts = [(step, turns) for step, turns in steps if isinstance(step, Draft)]
+    common = {x for step in walk(sweep.steps) for x in used_by(step) if x.batch is None}
+    common -= {x for draft, _ in drafts for x in _by_example(draft)}
+    weights = sum(x.step_bytes for x in common)
     work = sum(turns * _rough_cycles(draft, machine) for draft, turns in drafts)
     fixed = sum(n * (cost.HOST_CALL if isinstance(x, HostCall) else _KERNEL) for x, n in steps)
     touches = [(*touch, turns) for draft, turns in drafts for touch in _touches(draft)]
-    streamed = sum(turns * size for buffer, size, turns in touches if buffer.batch is None)
+    streamed = sum(turns * size for buffer, size, turns in touches if buffer in common)
     # Weights from beyond the second cache are copied too, as a rule.
     fixed += streamed / (cost.FROM_L2 if weights < machine.l2_bytes else cost.FROM_L3 / 2)
     traffic = _traffic(touches, live)
@@ -49,9 +50,17 @@ def choose_tile(sweep: Sweep, machine: Machine) -> None:
 
     room = max(_LARGEST_TILE_BYTES, weights)
     times = {tile: cycles_per_example(tile) for tile in _TILES if tile == 1 or tile * live <= room}
-    sweep.tile = min(tile for tile in times if times[tile] <= _TOLERANCE * min(times.values()))
+    best = min(tile for tile in times if times[tile] <= _TOLERANCE * min(times.values()))
+    sweep.tile = min(best, sweep.rows or best)
     for buffer in spans:
         buffer.tile = sweep.tile
+
+
+def _by_example(draft: Draft) -> Iterator[Buffer | None]:
+    """What a kernel reads or writes a part of for each example, be it batched or not."""
+    for buffer, at in draft.references:
+        if any(axis == BATCH_AXIS for x in at for axis, _ in x.factors):
+            yield buffer
 
 
 def _traffic(touches: Sequence[tuple[Buffer, int, int]], live: int) -> Counter[int]:

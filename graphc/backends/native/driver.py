@@ -289,7 +289,8 @@ def _tiles(fn: Function, step: Pointer, frame: Pointer, start: Value, stop: Valu
 
 
 def _size(step: Pointer, frame: Pointer) -> Value:
-    return Frame.STATE.follow(frame).offset(Sweep.SIZE.get(step)).load(INT64)
+    given = Frame.STATE.follow(frame).offset(Sweep.SIZE.get(step))
+    return step.fn.select(Sweep.ROWS.get(step) == 0, given, Sweep.ROWS.of(step)).load(INT64)
 
 
 def _partials(step: Pointer, frame: Pointer) -> Pointer:

@@ -38,9 +38,12 @@ class Loop(Field):
 
 
 class Sweep(Field):
-    """SIZE and PARTS are places in the arena, in bytes. What is None in the plan is 0."""
+    """SIZE and PARTS are places in the arena, in bytes. What is None in the plan is 0.
 
-    SIZE, PARTS, TILE, SHARE, LEAST, LEAST_PART, CYCLES, REST = range(3, 11)
+    A sweep with ROWS has no SIZE.
+    """
+
+    SIZE, ROWS, PARTS, TILE, SHARE, LEAST, LEAST_PART, CYCLES, REST = range(3, 12)
 
 
 class Frame(Field):

@@ -57,7 +57,7 @@ class Layout:
         batches = [x.batch for x in (*plan.inputs, *plan.outputs, *self.saved)] + [
             _sized(x) for x in plan.buffers
         ]
-        batches += [step.batch for step in self.steps if isinstance(step, Sweep)]
+        batches += [step.batch for step in self.steps if isinstance(step, Sweep) and not step.rows]
         self.batches = [batch for batch in dict.fromkeys(batches) if batch is not None]
         counters = [step.counter + 3 for step in self.steps if isinstance(step, Loop)]
         self.registers = max(counters, default=int(Register.LOOPS))
@@ -148,7 +148,8 @@ def _step_table(layout: Layout, code: Code) -> NDArray[np.int64]:
         elif isinstance(step, Loop):
             words.extend([Kind.LOOP, 0, 0, step.length, step.reverse, step.counter])
         elif isinstance(step, Sweep):
-            words.extend([Kind.SWEEP, 0, 0, layout.size_place(step.batch), place(step.parts)])
+            size = 0 if step.rows else layout.size_place(step.batch)
+            words.extend([Kind.SWEEP, 0, 0, size, step.rows or 0, place(step.parts)])
             words.extend([step.tile, step.share or 0, step.least, step.least_part or 0])
             words.append(math.ceil(step.cycles))
         else:
