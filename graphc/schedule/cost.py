@@ -48,14 +48,19 @@ def lane_count(terms: Iterable[Term], vector_bytes: int) -> int:
     return vector_bytes // max(min(sizes), 4)
 
 
+def of_function(name: str) -> float:
+    """The cycles that a scalar function takes on one vector."""
+    return _CYCLES.get(name, _SIMPLE)
+
+
 def is_long(term: Term) -> bool:
     """Whether a term is a function of many instructions."""
-    return _CYCLES.get(term.op, _SIMPLE) >= _CYCLES["exp"]
+    return of_function(term.op) >= of_function("exp")
 
 
 def arithmetic(terms: Iterable[Term]) -> float:
     """The cycles that the terms take on one vector."""
-    return sum(_CYCLES.get(term.op, _SIMPLE) for term in terms)
+    return sum(of_function(term.op) for term in terms)
 
 
 def cycles(kernel: Kernel, examples: int, machine: Machine) -> float:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from graphc.ir import Leaf, Node, Op, Output, Type, building, rebuild, with_inputs
 from graphc.ir.record import record
 from graphc.ops.primitives import BatchSizeOp, Contract, Reduce, ScanOp, ScatterOp
+from graphc.schedule.recomputing import recomputed
 
 # An unbatched reduction of at least so many elements, to few, is divided among threads.
 _LONG_REDUCTION = 1 << 15
@@ -51,6 +52,7 @@ def prepare(
             return Total(node.op.kind if isinstance(node.op, Reduce) else "sum")(node)
 
     roots = rebuild([*results, *others], with_total)
+    roots = roots if is_swept else recomputed(roots)
     placed: dict[Node, None] = {}
     for node in roots[: len(results)]:
         with building(node.provenance):
