@@ -187,6 +187,30 @@ def test_convolutions_of_random_sizes_equal_numpys(effort):
             np.testing.assert_array_equal(own, value, err_msg=f"seed {seed}")
 
 
+def test_long_reductions_of_wide_rows_equal_numpys(effort):
+    for seed in range(6 * effort):
+        numbers = np.random.default_rng(seed)
+        shape = [int(numbers.choice(x)) for x in ([0, 1, 37], [1, 3, 150], [65, 256, 531])]
+        data = whole_numbers(shape, numbers.choice(["float32", "float64", "int16"]), seed)
+        x = graph.Placeholder(data.shape[1:], True, data.dtype)
+        fetches = [graph.BatchSum(x), graph.BatchSum((x * x).sum(0)), x.max(0), (x > 2).any(0)]
+        wanted = [data.sum(0), (data * data).sum((0, 1)), data.max(1), (data > 2).any(1)]
+        with varied_blocking(seed, numbers):
+            got = graph.run(fetches, {x: data}, backend="native")
+        for own, value in zip(got, wanted):
+            np.testing.assert_array_equal(own, value, err_msg=f"seed {seed}")
+
+
+def test_a_depthwise_convolutions_filter_gradient_equals_numpys(processor):
+    data, slope = (whole_numbers((2, 61, 50, 70), "float32", seed) for seed in (0, 1))
+    x, g = (graph.Placeholder(data.shape[1:], True, "float32") for _ in range(2))
+    w = graph.Variable((3, 3, 1, 70), 0.0, "float32")
+    gradient = graph.Grad(graph.Convolution(x, w, padding="SAME", groups=70), w, grad_y=g)
+    got = graph.run(gradient, {x: data, g: slope}, backend="native")
+    wanted = np.einsum("nyxcij,nyxc->ijc", windows(data), slope)
+    np.testing.assert_array_equal(got[:, :, 0], wanted)
+
+
 def windows(images):
     padded = np.pad(images, [(0, 0), (1, 1), (1, 1), (0, 0)])
     return np.lib.stride_tricks.sliding_window_view(padded, (3, 3), axis=(1, 2))

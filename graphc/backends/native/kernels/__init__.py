@@ -8,10 +8,13 @@ from graphc.backends.native.kernels.dots import as_dot_products
 from graphc.backends.native.kernels.loops import PARAMS, Loops
 from graphc.backends.native.kernels.mapping import emit_map
 from graphc.backends.native.kernels.product import emit_product
+from graphc.backends.native.kernels.slabs import slabs
 from graphc.backends.native.target import Target
 from graphc.schedule.kernel import Kernel
 
 __all__ = ["emit", "scratch_bytes"]
+
+_PAGE = 4096
 
 
 def emit(module: Module, name: str, kernel: Kernel, is_frugal: bool) -> None:
@@ -34,6 +37,7 @@ def emit(module: Module, name: str, kernel: Kernel, is_frugal: bool) -> None:
 
 
 def scratch_bytes(kernel: Kernel, target: Target) -> int:
-    """The room that a thread needs at `scratch`."""
-    plans = blockings(kernel, target) if kernel.is_product else ()
-    return max((plan.scratch_bytes for plan in plans if plan), default=0)
+    """The room that a thread needs at `scratch`, in whole pages."""
+    plans = blockings(kernel, target) if kernel.is_product else [slabs(kernel, target)]
+    nbytes = max((plan.scratch_bytes for plan in plans if plan), default=0)
+    return nbytes + -nbytes % _PAGE

@@ -20,7 +20,7 @@ from graphc.schedule.memory import CACHE_LINE
 ROWS_WORTH_PACKING = 32
 """With fewer rows than this, a band is not read often enough to be worth copying."""
 
-_KIB, _PAGE = 1024, 4096
+_KIB = 1024
 WISHES, LEFT_COPY, RIGHT_COPY, SUMS = 0, WISHES_BYTES, 128 * _KIB, 768 * _KIB
 """Where each starts in a thread's scratch memory. A caller's stack may be too small for them."""
 
@@ -121,10 +121,10 @@ class Blocking:
 
     @property
     def scratch_bytes(self) -> int:
-        """A thread's room for the copies and the sums, in whole pages."""
+        """A thread's room for the copies and the sums."""
         keeps = self.block is not None and not (self.home and self.home.mode == "set")
         kept = int(min(self._count(self.rows), self.stretch)) if keeps else 0
-        return SUMS + math.ceil(self._bytes(max(kept, self.group) * self.band) / _PAGE) * _PAGE
+        return SUMS + self._bytes(max(kept, self.group) * self.band)
 
     @property
     def suffers_from_few_rows(self) -> bool:

@@ -23,6 +23,7 @@ from graphc.backends.native.kernels.loops import (
     Ranges,
     units,
 )
+from graphc.backends.native.kernels.slabs import Slabs, slabs
 from graphc.backends.native.kernels.transposing import transposer
 from graphc.backends.reducers import identity
 from graphc.schedule.kernel import LONGEST_FLOAT32_DOT, Term
@@ -114,6 +115,10 @@ class _Map:
                 self._across_lanes()
                 return
             outer = [n for n in self.others if n not in (lane, self.kernel.fold)]
+            if (cut := slabs(self.kernel, self.fn.target)) is not None:
+                with self.loops.nest([n for n in outer if n not in cut.inside], self.ranges) as at:
+                    self._by_slabs(at, cut)
+                return
             with (
                 self.loops.nest(outer[:-1], self.ranges) as counters,
                 self._strips(outer[-1:]),
@@ -248,6 +253,30 @@ class _Map:
         with self.loops.nest(self.reduced, self.ranges) as more:
             self._step(counters + more, block, totals)
         self._finish(counters, block, {number: x.get() for number, x in totals.items()})
+
+    def _by_slabs(self, counters: Counters, cut: Slabs) -> None:
+        """An empty reduction is one empty slab, so that its results are written."""
+        fn, loops = self.fn, self.loops
+        start, stop = self.ranges.get(cut.axis, (fn.const(0), loops.extent(cut.axis)))
+        with fn.loop(start, fn.maximum(stop, start + 1), cut.steps) as first:
+            slab = {**self.ranges, cut.axis: (first, fn.minimum(first + cut.steps, stop))}
+            cursor = fn.var(loops.scratch)
+            with loops.nest(cut.inside, self.ranges) as inside:
+                for block in self._blocks(self.kernel.lane, self.width):
+                    totals, places = self._totals(block.lanes), {}
+                    for number, term in self.reductions.items():
+                        places[number] = cursor.get()
+                        cursor.set(places[number].offset(block.lanes, term.dtype))
+                    with fn.if_(first > start):
+                        for number, term in self.reductions.items():
+                            totals[number].set(places[number].load(term.dtype, block.lanes))
+                    with loops.nest(self.reduced, slab) as more:
+                        self._step(counters + inside + more, block, totals)
+                    values = {number: x.get() for number, x in totals.items()}
+                    for number, place in places.items():
+                        place.store(values[number])
+                    with fn.if_(first + cut.steps >= stop):
+                        self._finish(counters + inside, block, values)
 
     def _across_lanes(self) -> None:
         fn, loops, rows = self.fn, self.loops, self._rows()
