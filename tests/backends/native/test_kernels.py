@@ -162,12 +162,23 @@ def test_products_of_random_sizes_equal_numpys(effort):
             run_einsum(spec, n, lengths, dtype, epilogue=numbers.random() < 0.5)
 
 
+def test_narrow_products_of_random_sizes_equal_numpys(effort):
+    specs = ["nk,kj->nj", "nk,jk->nj", "nk,nj->kj", "nik,ikj->nj", "nik,nij->nkj", "nik,nj->ikj"]
+    for seed in range(12 * effort):
+        numbers = np.random.default_rng(seed)
+        choices = ([0, 5, 37, 140], [3, 10], [6, 16, 18, 33, 130, 300], [3, 4, 6, 8, 10, 16])
+        n, *sizes = (int(numbers.choice(x)) for x in choices)
+        spec, dtype = specs[seed % len(specs)], numbers.choice(["float32", "float64"])
+        with varied_blocking(seed, numbers):
+            run_einsum(spec, n, dict(zip("ikj", sizes)), dtype, epilogue=numbers.random() < 0.5)
+
+
 def test_convolutions_of_random_sizes_equal_numpys(effort):
     for seed in range(4 * effort):
         numbers = np.random.default_rng(seed)
         n, dtype = numbers.choice([0, 1, 3]), numbers.choice(["float32", "float64"])
         rows, columns, ins, outs = (
-            int(numbers.choice(x)) for x in ([3, 14], [5, 23], [7, 64, 131], [16, 50, 131])
+            int(numbers.choice(x)) for x in ([3, 14], [5, 23], [7, 8, 64, 131], [6, 16, 50, 131])
         )
         data = whole_numbers((n, rows, columns, ins), dtype)
         filters = whole_numbers((3, 3, ins, outs), dtype, 1)

@@ -94,11 +94,11 @@ class Blocking:
         # Short panels stay in the first cache, and a wide one takes more tiles to pay for its way.
         self.group = _TILES_PER_EPILOGUE * self.height * (self.vectors if self.is_apart else 1)
         """The rows that go through a band, and then the epilogue, together."""
-        first, self.block, steps = self._cut(depth, deepest)
+        first, self.block, self.steps = self._cut(depth, deepest)
         self.outside = self._countable(depth[:first])
         self.inside = depth[first:]
         """The depth axes that a tile runs over: of the first, `block` steps, or all if None."""
-        self.band = self.width * self._panels(min(room // max(steps, 1), broadest))
+        self.band = self.width * self._panels(min(room // max(self.steps, 1), broadest))
         joined = math.lcm(UNROLLED, self.vectors)
         self.step = self.vectors if self.band % (joined * self.lanes) else joined
         """The vectors that bands start at whole numbers of, and that threads share out."""

@@ -17,6 +17,7 @@ from graphc.backends.native.kernels import factors
 from graphc.backends.native.kernels.blocking import ROWS_WORTH_PACKING, SUMS, Blocking, blockings
 from graphc.backends.native.kernels.body import Body
 from graphc.backends.native.kernels.factors import Band, Columns, Panel, Rows
+from graphc.backends.native.kernels.joining import joining
 from graphc.backends.native.kernels.lookahead import Lookahead
 from graphc.backends.native.kernels.loops import UNROLLED, Counter, Loops, Span, units
 from graphc.backends.native.kernels.pieces import Piece, for_each_piece
@@ -160,6 +161,7 @@ class _Product:
             prefetches=plan.has_large_sums and not plan.looks_ahead,
             grants=plan.looks_ahead,
             leads=plan.is_large and plan.is_apart and not plan.packs_left,
+            joining=joining(plan),
         )
 
     def _tiles(

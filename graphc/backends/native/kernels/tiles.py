@@ -21,6 +21,7 @@ from graphc.backends.native.builder import (
     Value,
     Variable,
 )
+from graphc.backends.native.kernels.joining import Joining
 from graphc.backends.native.kernels.loops import divided, first_lanes
 from graphc.backends.native.kernels.wishes import Wishes
 from graphc.ir import DType
@@ -51,6 +52,8 @@ class Tiles(NamedTuple):
     """Whether a tile pauses every few steps, to grant a wish and to ask for a row of its sums."""
     leads: bool
     """Whether to prefetch the left factor, a few steps on."""
+    joining: Joining | None
+    """For the whole tiles."""
 
 
 def tiles_function(module: Module, form: Tiles) -> Symbol:
@@ -74,11 +77,11 @@ class _Emitter:
         self.lanes = fn.target.vector_bytes // form.dtype.itemsize
         self.left, self.offsets, self.right, self.sums, wishes, *numbers = fn.params
         self.wishes = Wishes(wishes)
-        self.rows, self.pitch, columns, self.resumes, *depth = numbers
+        self.rows, self.pitch, self.columns, self.resumes, *depth = numbers
         self.depth = list(zip(depth[::3], depth[1::3], depth[2::3]))
         whole = form.vectors - form.masked
         self.masks = [
-            None if vector < whole else first_lanes(columns - vector * self.lanes, self.lanes)
+            None if vector < whole else first_lanes(self.columns - vector * self.lanes, self.lanes)
             for vector in range(form.vectors)
         ]
 
@@ -88,7 +91,10 @@ class _Emitter:
             if self.form.prefetches and height == self.form.height:
                 for line in range(height):
                     sums.offset(line * self.pitch, self.form.dtype).prefetch(locality=2)
-            self._keep(self._tile(row, height, sums), sums)
+            if self.form.joining is not None and height == self.form.height:
+                self._keep(self._joined_tile(row, self.form.joining), sums)
+            else:
+                self._keep(self._tile(row, height, sums), sums)
 
     def _tiles(self) -> Iterator[tuple[Value, int]]:
         """The row and the height of whole tiles, and then of lower ones, each in its branch."""
@@ -107,19 +113,13 @@ class _Emitter:
 
     def _tile(self, row: Value, height: int, sums: Pointer) -> list[list[Variable[Value]]]:
         fn, lanes, dtype = self.fn, self.lanes, self.form.dtype
-        # With a register for each row's offset, a step takes the fewest instructions.
-        table = self.offsets.offset(row, INT64)
-        offsets = [fn.opaque(table.offset(n, INT64).load(INT64)) for n in range(height)]
+        offsets = self._offsets(row, range(height))
         totals = [[fn.var(fn.const(0, dtype, lanes)) for _ in self.masks] for _ in offsets]
         is_whole = height == self.form.height
-        leads = self.form.leads and is_whole
-        lead = fn.opaque(offsets[-1] + self.depth[-1][1] * (_LEAD * dtype.itemsize)) if leads else 0
         pauses: _Pauses = nullcontext
         if self.form.grants and is_whole:
             pauses = partial(self._pauses, sums, fn.var(fn.const(0)))
-        with self._steps(pauses) as (left, right):
-            if leads:
-                left.offset(lead).prefetch()
+        with self._steps(pauses, offsets[-1] if is_whole else None) as (left, right):
             vectors = [
                 right.offset(vector * lanes, dtype).load(dtype, lanes, mask)
                 for vector, mask in enumerate(self.masks)
@@ -129,6 +129,28 @@ class _Emitter:
                 for vector, total in zip(vectors, line):
                     total.set(fn.fma(factor, vector, total.get()))
         return totals
+
+    def _joined_tile(self, row: Value, joining: Joining) -> list[list[Variable[Value]]]:
+        fn, dtype, columns = self.fn, self.form.dtype, joining.columns
+        offsets = self._offsets(row, range(0, self.form.height, joining.rows))
+        lanes = min(self.lanes, columns * joining.size)
+        each = range(columns * joining.size // lanes)
+        totals = [[fn.var(fn.const(0, dtype, lanes)) for _ in each] for _ in offsets]
+        mask = first_lanes(self.columns, columns) if self.form.masked else None
+        with self._steps(nullcontext, offsets[-1], joining.steps) as (left, right):
+            places = [right.offset(n * self.depth[-1][2], dtype) for n in range(joining.steps)]
+            vectors = joining.right([x.load(dtype, columns, mask) for x in places], lanes)
+            for offset, line in zip(offsets, totals):
+                factor = joining.left(left.offset(offset).load(dtype, joining.size), lanes)
+                for vector, total in zip(vectors, line):
+                    total.set(fn.fma(factor, vector, total.get()))
+        lines = (joining.sums([x.get() for x in line], self.lanes) for line in totals)
+        return [[fn.var(x)] for line in lines for x in line]
+
+    def _offsets(self, first: Value, rows: range) -> list[Value]:
+        """With a register for each row's offset, a step takes the fewest instructions."""
+        table = self.offsets.offset(first, INT64)
+        return [self.fn.opaque(table.offset(n, INT64).load(INT64)) for n in rows]
 
     @contextmanager
     def _pauses(self, sums: Pointer, row: Variable[Value], steps: Value) -> Iterator[Value]:
@@ -143,20 +165,31 @@ class _Emitter:
             yield few
 
     @contextmanager
-    def _steps(self, pauses: _Pauses) -> Iterator[_Places]:
-        """The loops over the depth, with each step's place in the left and the right factor."""
+    def _steps(self, pauses: _Pauses, leader: Value | None, stride: int = 1) -> Iterator[_Places]:
+        """The loops over the depth, with each `stride`th step's place in both factors.
+
+        A tile that `leads` prefetches the row whose offset is the `leader`.
+        """
         fn, dtype, places = self.fn, self.form.dtype, [self.left, self.right]
+        lead = None
+        if self.form.leads and leader is not None:
+            lead = fn.opaque(leader + self.depth[-1][1] * (_LEAD * dtype.itemsize))
         with ExitStack() as stack:
             for length, *strides in self.depth[:-1]:
                 cursors = [fn.var(place) for place in places]
                 stack.enter_context(fn.loop(length, 0, -1))
                 places = [cursor.get() for cursor in cursors]
-                for cursor, place, stride in zip(cursors, places, strides):
-                    cursor.set(place.offset(stride, dtype))
-            yield stack.enter_context(self._innermost(places[0], places[1], pauses))
+                for cursor, place, distance in zip(cursors, places, strides):
+                    cursor.set(place.offset(distance, dtype))
+            left, right = stack.enter_context(self._innermost(places[0], places[1], pauses, stride))
+            if lead is not None:
+                left.offset(lead).prefetch()
+            yield left, right
 
     @contextmanager
-    def _innermost(self, left: Pointer, right: Pointer, pauses: _Pauses) -> Iterator[_Places]:
+    def _innermost(
+        self, left: Pointer, right: Pointer, pauses: _Pauses, stride: int
+    ) -> Iterator[_Places]:
         """The right factor's offset counts its steps, which saves an instruction in each."""
         fn, dtype = self.fn, self.form.dtype
         length, left_stride, right_stride = self.depth[-1]
@@ -165,9 +198,9 @@ class _Emitter:
         with pauses(length) as steps:
             whole = fn.opaque(steps * step)
             end.set(end.get().offset(whole))
-            with fn.to_zero(-whole, step) as offset:
+            with fn.to_zero(-whole, step * stride) as offset:
                 yield cursor.get(), end.get().offset(offset)
-                cursor.set(cursor.get().offset(left_stride, dtype))
+                cursor.set(cursor.get().offset(left_stride * stride, dtype))
 
     def _keep(self, totals: Sequence[Sequence[Variable[Value]]], sums: Pointer) -> None:
         """Summing each block from zero keeps the rounding errors of a long product small."""
