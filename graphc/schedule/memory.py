@@ -19,16 +19,34 @@ def pack(
     spans: Mapping[Buffer, tuple[int, int]], size: Callable[[Buffer], int]
 ) -> tuple[dict[Buffer, int], int]:
     """An offset for each buffer, such that two that live at once lie apart; and the total size."""
-    events = [(first, False, n, x) for n, (x, (first, _)) in enumerate(spans.items())]
-    events += [(last, True, n, x) for n, (x, (_, last)) in enumerate(spans.items())]
     heap = _Heap()
     offsets: dict[Buffer, int] = {}
-    for _, has_ended, _, buffer in sorted(events, key=lambda event: event[:3]):
+    for buffer, has_ended in _events(spans):
         if has_ended:
             heap.free(offsets[buffer], size(buffer))
         else:
             offsets[buffer] = heap.take(size(buffer))
     return offsets, heap.top
+
+
+def take_turns(spans: Mapping[Buffer, tuple[int, int]]) -> dict[Buffer, Buffer]:
+    """For each buffer, the first of its size and kind whose array it can take over."""
+    free: dict[tuple[object, ...], list[Buffer]] = {}
+    firsts: dict[Buffer, Buffer] = {}
+    for buffer, has_ended in _events(spans):
+        alike = free.setdefault((buffer.batch, buffer.dtype, buffer.example_bytes), [])
+        if has_ended:
+            alike.append(firsts[buffer])
+        else:
+            firsts[buffer] = alike.pop() if alike else buffer
+    return firsts
+
+
+def _events(spans: Mapping[Buffer, tuple[int, int]]) -> list[tuple[Buffer, bool]]:
+    """The buffers as they start, and again as they have ended, in the order of time."""
+    events = [(first, False, n, x) for n, (x, (first, _)) in enumerate(spans.items())]
+    events += [(last, True, n, x) for n, (x, (_, last)) in enumerate(spans.items())]
+    return [(x, has_ended) for _, has_ended, _, x in sorted(events, key=lambda event: event[:3])]
 
 
 class _Heap:

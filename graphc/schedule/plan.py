@@ -213,6 +213,8 @@ class Plan:
     """The CheckIndex node of each fault's tag, counting from 1."""
     buffers: list[Buffer] = field(default_factory=list)
     """Every buffer that a step uses."""
+    saved: dict[Buffer, Buffer] = field(default_factory=dict)
+    """For each saved buffer, the first of those that take turns in the same array."""
     shared_bytes: int = 0
     private_bytes: int = 0
 

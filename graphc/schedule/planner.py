@@ -10,7 +10,7 @@ from graphc.schedule.commit import commit, sparse_updates
 from graphc.schedule.draft import Draft
 from graphc.schedule.hoisting import Hoisting
 from graphc.schedule.layout import lay_out, strides_of
-from graphc.schedule.memory import aligned, pack
+from graphc.schedule.memory import aligned, pack, take_turns
 from graphc.schedule.places import Places
 from graphc.schedule.plan import Buffer, Commit, Loop, Machine, Place, Plan, Step, Sweep, walk
 from graphc.schedule.prepare import Copy
@@ -125,3 +125,4 @@ def _assign_memory(plan: Plan) -> None:
         for buffer, offset in offsets.items():
             buffer.offset = offset
     plan.shared_bytes, plan.private_bytes = sizes["shared"], sizes["private"]
+    plan.saved = take_turns({x: span for x, span in spans.items() if x.role == "saved"})

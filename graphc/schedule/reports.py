@@ -27,7 +27,7 @@ def explain(plan: Plan, backend: str, threads: int) -> str:
     steps = list(walk(plan.steps))
     kernels = [step.kernel for step in steps if isinstance(step, Launch)]
     calls = sum(isinstance(step, HostCall) for step in steps)
-    saved = sum(x.example_bytes for x in plan.buffers if x.role == "saved")
+    saved = sum(x.example_bytes for x in set(plan.saved.values()))
     memory = f"{_bytes(plan.shared_bytes)} shared, {_bytes(plan.private_bytes)} for each thread"
     lines = [
         f"{backend}, {_count(threads, 'thread')}: {_count(len(kernels), 'kernel')} "

@@ -36,6 +36,16 @@ def test_what_is_dear_to_compute_or_to_read_is_saved():
     assert saved([centred(graph.Abs(rows(8) @ weights(8, 100)))]) == 400
 
 
+def test_arrays_that_are_saved_at_different_times_share_their_memory(backend):
+    data = np.random.default_rng(0).standard_normal((300, 50))
+    x = y = graph.Placeholder((50,), batched=True)
+    wanted = data
+    for _ in range(6):
+        y, wanted = centred(graph.Tanh(y)), np.tanh(wanted) - np.tanh(wanted).mean(0)
+    np.testing.assert_allclose(graph.run(y, {x: data}), wanted, atol=1e-14)
+    assert len(set(plan_of([y]).saved.values())) == 2
+
+
 def test_a_broadcast_is_saved_as_the_small_array_behind_it():
     assert saved([centred(graph.Tanh(rows(1)) * weights(100))]) == 4
 

@@ -158,8 +158,11 @@ class _Attempt:
         cycles = fn.var(Entry.CYCLES.get(entry))
         with fn.loop(0, Entry.BATCHES.get(entry)) as batch:
             size = self.sizes.offset(batch, INT64).load(INT64)
-            self._decline_if(size <= 0)
-            each = Entry.BATCH_CYCLES.follow(entry).offset(batch, INT64).load(INT64)
+            each, most = (
+                table.follow(entry).offset(batch, INT64).load(INT64)
+                for table in (Entry.BATCH_CYCLES, Entry.BATCH_LIMITS)
+            )
+            self._decline_if((size <= 0) | (size > most))
             cycles.set(cycles.get() + size * each)
         self._check_aliases()
         self._allocate()

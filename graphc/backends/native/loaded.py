@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from graphc.backends import memory
 from graphc.backends.base import single_threaded
-from graphc.backends.native import jit, records, support
+from graphc.backends.native import jit, records, spare, support
 from graphc.backends.native.image import Image, address
 from graphc.backends.native.records import State
 from graphc.backends.native.shortcut import make_front, make_shortcut
@@ -75,15 +75,17 @@ class Loaded:
         """The outputs, with `values` as the Variables. Adds each step's nanoseconds to `times`."""
         image = self.image
         made = [*image.outputs, *image.saved]
-        shapes = [x.shape if x.batch is None else (sizes[x.batch], *x.shape) for x in made]
-        nbytes = sum(math.prod(shape) * x.dtype.itemsize for shape, x in zip(shapes, made))
-        memory.require(nbytes, "This run")
-        results = [np.empty(shape, x.dtype) for shape, x in zip(shapes, made)]
-        arrays = [*inputs, *values, *results]
-        if image.late_inputs:
-            _copy_aliases(arrays, image)
+        forms = [((sizes[x.batch], *x.shape) if x.batch else x.shape, x.dtype) for x in made]
+        nbytes = [math.prod(shape) * dtype.itemsize for shape, dtype in forms]
+        memory.require(sum(nbytes), "This run")
+        is_large = sum(nbytes[len(image.outputs) :]) > spare.LEAST_BYTES
+        own = len(image.outputs) if is_large else len(forms)
+        results = [np.empty(*form) for form in forms[:own]]
         cycles = sum(each * (1 if x is None else sizes[x]) for x, each in image.cycles.items())
-        with self._claimed() as arena:
+        with spare.arrays(forms[own:]) as saved, self._claimed() as arena:
+            arrays = [*inputs, *values, *results, *saved]
+            if image.late_inputs:
+                _copy_aliases(arrays, image)
             arena.bases[records.FIRST_ARRAY_BASE :][: len(arrays)] = list(map(address, arrays))
             arena.words[State.SIZES :][: len(image.batches)] = [sizes[x] for x in image.batches]
             arena.words[State.TIMES] = 0 if times is None else address(times)

@@ -57,11 +57,12 @@ class State(Field):
 class Entry(Field):
     """What the shortcut knows of a program. Its arrays are inputs, Variables, outputs and saved.
 
-    LATE and WRITTEN point to a count, and that many arrays' numbers.
+    LATE and WRITTEN point to a count, and that many arrays' numbers. With more examples than its
+    entry in BATCH_LIMITS, a batch saves so much that it is left to Python, and its spare memory.
     """
 
-    STATE, STEPS, END, CYCLES, BATCHES, BATCH_CYCLES = range(6)
-    ARRAYS, INPUTS, VARIABLES, OUTPUTS, SAVED, LATE, WRITTEN = range(6, 13)
+    STATE, STEPS, END, CYCLES, BATCHES, BATCH_CYCLES, BATCH_LIMITS = range(7)
+    ARRAYS, INPUTS, VARIABLES, OUTPUTS, SAVED, LATE, WRITTEN = range(7, 14)
 
 
 class Array(Field):

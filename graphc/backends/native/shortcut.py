@@ -5,14 +5,17 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from graphc.backends.native import spare
 from graphc.backends.native.image import Image, address
 from graphc.backends.native.records import Array, Entry
+from graphc.ir import Batch
 
 _METH_FASTCALL, _METH_KEYWORDS = 0x80, 0x02
 _FRONT_SIGNATURE = b"call(*arrays, **options)\n--\n\n"  # As `inspect` reads a builtin's.
@@ -73,6 +76,7 @@ def _tables(image: Image, state: int) -> list[NDArray[np.int64]]:
         Entry.CYCLES: min(image.cycles[None], 2**60),
         Entry.BATCHES: len(image.batches),
         Entry.BATCH_CYCLES: table([image.cycles.get(batch, 0) for batch in image.batches]),
+        Entry.BATCH_LIMITS: table([_most_examples(image, batch) for batch in image.batches]),
         Entry.ARRAYS: table(arrays),
         Entry.INPUTS: len(image.inputs),
         Entry.VARIABLES: variables_end,
@@ -83,6 +87,11 @@ def _tables(image: Image, state: int) -> list[NDArray[np.int64]]:
     }
     table([head[field] for field in Entry])
     return tables[::-1]
+
+
+def _most_examples(image: Image, batch: Batch) -> int:
+    each = sum(math.prod(x.shape) * x.dtype.itemsize for x in image.saved if x.batch == batch)
+    return spare.LEAST_BYTES // each if each else sys.maxsize
 
 
 class _Method(ctypes.Structure):

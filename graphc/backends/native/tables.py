@@ -49,9 +49,10 @@ class Layout:
         leaves = dict.fromkeys(x.node for x in plan.buffers)
         self.variables = [x for x in leaves if isinstance(x, Variable)]
         self.constants = [x for x in leaves if isinstance(x, Constant)]
-        self.saved = [x for x in plan.buffers if x.role == "saved"]
+        self.saved = list(dict.fromkeys(plan.saved.values()))
         based = [*plan.inputs, *self.variables, *plan.outputs, *self.saved, *self.constants]
         self._numbers: dict[object, int] = {item: number for number, item in enumerate(based)}
+        self._numbers |= {x: self._numbers[first] for x, first in plan.saved.items()}
         self.first_function = records.FIRST_ARRAY_BASE + len(based)
 
         batches = [x.batch for x in (*plan.inputs, *plan.outputs, *self.saved)] + [
