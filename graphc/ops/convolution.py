@@ -1,9 +1,9 @@
-"""Convolution and its two adjoints. Each is one contraction, and they derive from each other."""
+"""Convolution and its two adjoints. They contract windows, and derive from each other."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from graphc.errors import ShapeError
@@ -11,18 +11,21 @@ from graphc.ir import Node, NodeLike, Op, Shape, Type, as_node, joint_batch, lab
 from graphc.ir.fields import Positive, Size
 from graphc.ir.record import record
 from graphc.ops.axes import whole
+from graphc.ops.batch import batched_like
 from graphc.ops.contracting import Labels
+from graphc.ops.creation import Full
 from graphc.ops.elementwise import cast
 from graphc.ops.products import contract
 from graphc.ops.reshape import reshape
 from graphc.ops.scan import stand_in
-from graphc.ops.sliding import OverlapAddOp, WindowOp
-from graphc.ops.views import flip, pad, transpose
+from graphc.ops.shape import ConcatenateOp
+from graphc.ops.sliding import WindowOp
+from graphc.ops.views import pad, select
 from graphc.ops.windows import IMAGE_AXES, Padding, Pair, Windows, crop, need_image
 
 __all__ = ["Convolution"]
 
-_Y, _X, _ROW, _COLUMN, _GROUP, _IN, _OUT, _ROW_RESIDUE, _COLUMN_RESIDUE = range(9)
+_Y, _X, _ROW, _COLUMN, _GROUP, _IN, _OUT, _ROW_CELL, _COLUMN_CELL = range(9)
 
 
 @record
@@ -134,27 +137,39 @@ class ConvolutionFilterGradOp(Convolving):
 
 
 class _Residues(NamedTuple):
-    """How the image's gradient is computed along one axis.
+    """Some neighbouring cells of each block of an image, along an axis. A block is one step long.
 
-    Tap `t * period + r` of window `y` reads the padded cell `q * step + r * dilation`, where
-    `q = y + t * gap`. So each residue `r` is a convolution of step 1 that has its own taps, and
-    writes its own cells: no step turns into zeros to multiply by.
+    Their gradient is a convolution of step 1 with their own taps, so that no step turns into zeros
+    to multiply by. In block `q`, the first cell is read by tap `taps[i]` of the window at
+    `q + windows[i]`, and each further cell by the tap after.
     """
 
-    residues: int
-    taps: int
-    gap: int
-    blocks: range
-    """The values of `q` that reach the image."""
+    cells: range
+    taps: range
+    windows: range
 
     @classmethod
-    def along(cls, axis: int, windows: Windows, length: int) -> _Residues:
+    def along(cls, axis: int, windows: Windows, length: int) -> list[_Residues]:
+        """Those of the cells that some tap reads."""
         size, step, dilation = windows.sizes[axis], windows.steps[axis], windows.dilations[axis]
         common, (before, _) = math.gcd(step, dilation), windows.padding[axis]
-        residues = min(step // common, size)
-        first = -(((residues - 1) * dilation - before) // step)
-        blocks = range(max(first, 0), max(before + length - 1, first * step, 0) // step + 1)
-        return cls(residues, -(-size // residues), dilation // common, blocks)
+        period, gap = step // common, dilation // common
+        firsts = {(tap * dilation - before) % step: tap for tap in range(min(period, size))}
+        runs: list[_Residues] = []
+        for cell in sorted(cell for cell in firsts if cell < length):
+            taps = range(firsts[cell], size, period)[::-1]
+            first = (cell + before - taps[0] * dilation) // step
+            own = cls(range(cell, cell + 1), taps, range(first, first + len(taps) * gap, gap))
+            if runs and runs[-1].goes_on_with(own):
+                runs[-1] = runs[-1]._replace(cells=range(runs[-1].cells.start, cell + 1))
+            else:
+                runs.append(own)
+        return runs
+
+    def goes_on_with(self, other: _Residues) -> bool:
+        """Whether that is the next cell, and is read by the same windows with the next taps."""
+        is_next = other.cells.start == self.cells.stop and other.windows == self.windows
+        return is_next and other.taps[0] == self.taps[0] + len(self.cells)
 
 
 @record
@@ -170,50 +185,41 @@ class ConvolutionInputGradOp(Convolving):
         return image
 
     def decompose(self, grad: Node, filters: Node) -> Node:
-        axes = [_Residues.along(axis, self.windows, self.lengths[axis]) for axis in IMAGE_AXES]
-        windows = self._reaching(self.grouped(cast(grad, promote(grad, filters))), axes)
-        weights = self._by_residue(self.grouped(filters), axes)
+        image, steps = self.infer(grad, filters), self.windows.steps
+        rows, columns = (_Residues.along(n, self.windows, self.lengths[n]) for n in IMAGE_AXES)
+        if not (rows and columns):
+            return batched_like(batched_like(Full(image.shape, 0, image.dtype), grad), filters)
+        blocks = [-(-length // step) for length, step in zip(self.lengths, steps)]
+        reached = [[x for run in runs for x in run.windows] for runs in (rows, columns)]
+        corner = [min(own) for own in reached]
+        shape = tuple(count + max(own) - min(own) for count, own in zip(blocks, reached))
+        grad = crop(self.grouped(cast(grad, image.dtype)), corner, shape)
+
+        def piece(*runs: _Residues) -> Node:
+            read = {
+                axis: range(run.windows[0] - corner[axis], run.windows[-1] - corner[axis] + count)
+                for axis, run, count in zip(IMAGE_AXES, runs, blocks)
+            }
+            return self._cells(select(grad, read), self.grouped(filters), *runs)
+
+        height, width = map(min, steps, self.lengths)
+        lines = {y.cells: _joined({x.cells: piece(y, x) for x in columns}, 3, width) for y in rows}
+        shape = (blocks[0] * height, blocks[1] * width, image.shape[-1])
+        return crop(reshape(_joined(lines, 1, height), shape), (0, 0), self.lengths)
+
+    def _cells(self, grad: Node, filters: Node, *runs: _Residues) -> Node:
+        """`(block, cell, block, cell, channels)`, from the part of `grad` that reaches them."""
+        cells, taps, windows = zip(*runs)
+        gaps = tuple(own.step for own in windows)
+        reaching = WindowOp(IMAGE_AXES, tuple(map(len, taps)), (1, 1), gaps)(grad)
+        by_cell = WindowOp(IMAGE_AXES, tuple(map(len, cells)), (1, 1), (1, 1))(filters)
+        weights = select(by_cell, dict(enumerate(taps)))
         operands = [
             (_Y, _X, *self.group, _OUT, _ROW, _COLUMN),
-            (_ROW, _ROW_RESIDUE, _COLUMN, _COLUMN_RESIDUE, _IN, *self.group, _OUT),
+            (_ROW, _COLUMN, _IN, *self.group, _OUT, _ROW_CELL, _COLUMN_CELL),
         ]
-        output = (_Y, _ROW_RESIDUE, _X, _COLUMN_RESIDUE, *self.group, _IN)
-        return self._interleaved(self.ungrouped(contract(operands, output, windows, weights)), axes)
-
-    def _reaching(self, grad: Node, axes: Sequence[_Residues]) -> Node:
-        """For each block, the window of `grad` that reaches it."""
-        _, taps, gaps, blocks = zip(*axes)
-        reaches = [(count - 1) * gap for count, gap in zip(taps, gaps)]
-        corner = [block.start - reach for block, reach in zip(blocks, reaches)]
-        shape = tuple(len(block) + reach for block, reach in zip(blocks, reaches))
-        return WindowOp(IMAGE_AXES, taps, (1, 1), gaps)(crop(grad, corner, shape))
-
-    def _by_residue(self, filters: Node, axes: Sequence[_Residues]) -> Node:
-        """Each of the first two axes as (tap, residue), with the taps backwards."""
-        rows, columns = axes
-        widths = {axis: (0, -filters.shape[axis] % axes[axis].residues) for axis in IMAGE_AXES}
-        shape = (rows.taps, rows.residues, columns.taps, columns.residues, *filters.shape[2:])
-        return flip(reshape(pad(filters, widths), shape), (0, 2))
-
-    def _interleaved(self, cells: Node, axes: Sequence[_Residues]) -> Node:
-        """The image, from `(block, residue, block, residue, channels)`."""
-        steps, padding = self.windows.steps, self.windows.padding
-        places = WindowOp(IMAGE_AXES, cells.shape[1:4:2], steps, self.windows.dilations)
-        lengths = tuple(
-            (len(axis.blocks) - 1) * step + span
-            for axis, step, span in zip(axes, steps, places.spans)
-        )
-        if lengths == (math.prod(cells.shape[:2]), math.prod(cells.shape[2:4])) and all(
-            axis.residues == 1 or gap == 1 for axis, gap in zip(axes, places.dilations)
-        ):
-            image = reshape(cells, (*lengths, cells.shape[-1]))
-        else:  # Some cells are never read. No two residues meet, so this only leaves gaps.
-            image = OverlapAddOp(places, lengths)(transpose(cells, (0, 2, 4, 1, 3)))
-        corner = [
-            before - axis.blocks.start * step
-            for axis, step, (before, _) in zip(axes, steps, padding)
-        ]
-        return crop(image, corner, self.lengths)
+        output = (_Y, _ROW_CELL, _X, _COLUMN_CELL, *self.group, _IN)
+        return self.ungrouped(contract(operands, output, reaching, weights))
 
     def vjp(self, grad: Node, node: Node, wanted: Sequence[int]) -> list[Node]:
         result, filters = node.inputs
@@ -221,6 +227,14 @@ class ConvolutionInputGradOp(Convolving):
             self.filter_grad(grad, result) if position else self.result(grad, filters)
             for position in wanted
         ]
+
+
+def _joined(pieces: Mapping[range, Node], axis: int, size: int) -> Node:
+    """The pieces at their ranges of an axis, with zeros between."""
+    ends = [*(own.start for own in pieces), size][1:]
+    padded = [pad(x, {axis: (0, end - own.stop)}) for (own, x), end in zip(pieces.items(), ends)]
+    joined = ConcatenateOp(axis)(*padded) if padded[1:] else padded[0]
+    return pad(joined, {axis: (size - joined.shape[axis], 0)})
 
 
 def Convolution(
