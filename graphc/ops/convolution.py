@@ -27,6 +27,8 @@ __all__ = ["Convolution"]
 
 _Y, _X, _ROW, _COLUMN, _GROUP, _IN, _OUT, _ROW_CELL, _COLUMN_CELL = range(9)
 
+_FEW_CHANNELS = 8  # With fewer in a group, joining pieces costs more than multiplying by zeros.
+
 
 @record
 class Convolving(Op):
@@ -149,10 +151,12 @@ class _Residues(NamedTuple):
     windows: range
 
     @classmethod
-    def along(cls, axis: int, windows: Windows, length: int) -> list[_Residues]:
-        """Those of the cells that some tap reads."""
-        size, step, dilation = windows.sizes[axis], windows.steps[axis], windows.dilations[axis]
-        common, (before, _) = math.gcd(step, dilation), windows.padding[axis]
+    def along(
+        cls, axis: int, windows: Windows, size: int, shift: int, length: int
+    ) -> list[_Residues]:
+        """Those that one of `size` taps reads, of `length` cells from `shift` before the image."""
+        step, dilation = windows.steps[axis], windows.dilations[axis]
+        common, before = math.gcd(step, dilation), windows.padding[axis][0] - shift
         period, gap = step // common, dilation // common
         firsts = {(tap * dilation - before) % step: tap for tap in range(min(period, size))}
         runs: list[_Residues] = []
@@ -186,10 +190,16 @@ class ConvolutionInputGradOp(Convolving):
 
     def decompose(self, grad: Node, filters: Node) -> Node:
         image, steps = self.infer(grad, filters), self.windows.steps
-        rows, columns = (_Residues.along(n, self.windows, self.lengths[n]) for n in IMAGE_AXES)
-        if not (rows and columns):
+        shifts, zeros = zip(*(self._filling(axis, filters.shape[2]) for axis in IMAGE_AXES))
+        filters = pad(filters, {axis: (0, zeros[axis]) for axis in IMAGE_AXES})
+        lengths = [length + shift for length, shift in zip(self.lengths, shifts)]
+        rows, columns = (
+            _Residues.along(axis, self.windows, filters.shape[axis], shifts[axis], lengths[axis])
+            for axis in IMAGE_AXES
+        )
+        if not (rows and columns and all(self.lengths)):
             return batched_like(batched_like(Full(image.shape, 0, image.dtype), grad), filters)
-        blocks = [-(-length // step) for length, step in zip(self.lengths, steps)]
+        blocks = [-(-length // step) for length, step in zip(lengths, steps)]
         reached = [[x for run in runs for x in run.windows] for runs in (rows, columns)]
         corner = [min(own) for own in reached]
         shape = tuple(count + max(own) - min(own) for count, own in zip(blocks, reached))
@@ -202,10 +212,17 @@ class ConvolutionInputGradOp(Convolving):
             }
             return self._cells(select(grad, read), self.grouped(filters), *runs)
 
-        height, width = map(min, steps, self.lengths)
+        height, width = map(min, steps, lengths)
         lines = {y.cells: _joined({x.cells: piece(y, x) for x in columns}, 3, width) for y in rows}
         shape = (blocks[0] * height, blocks[1] * width, image.shape[-1])
-        return crop(reshape(_joined(lines, 1, height), shape), (0, 0), self.lengths)
+        return crop(reshape(_joined(lines, 1, height), shape), shifts, self.lengths)
+
+    def _filling(self, axis: int, channels: int) -> tuple[int, int]:
+        """The cells before the image, and the taps of zero, with which a block is one piece."""
+        size, step = self.windows.sizes[axis], self.windows.steps[axis]
+        if channels >= _FEW_CHANNELS or self.windows.dilations[axis] > 1 or size <= step:
+            return 0, 0
+        return self.windows.padding[axis][0] % step, -size % step
 
     def _cells(self, grad: Node, filters: Node, *runs: _Residues) -> Node:
         """`(block, cell, block, cell, channels)`, from the part of `grad` that reaches them."""

@@ -95,13 +95,12 @@ def strides_of(buffer: Buffer, inner: int | None = None) -> tuple[int, ...]:
         order.append(order.pop(order.index(inner)))
     strides, stride = [0] * len(sizes), 1
     line = CACHE_LINE // buffer.dtype.itemsize
+    is_common = buffer.role == "shared" and buffer.batch is None
     for axis in reversed(order):
         is_free = is_ours and (not buffer.is_row_major or (axis == 0 and inner is None))
         if is_free and sizes[axis] > 1 and stride * buffer.dtype.itemsize % _CONFLICT_BYTES == 0:
             stride += line
-        elif is_free and (
-            stride > 2 * line or (axis == buffer.leading and buffer.role == "shared")
-        ):
+        elif is_free and (stride > 2 * line or (axis == buffer.leading and is_common)):
             stride += -stride % line  # No vector straddles two lines, and no two threads share one.
         strides[axis] = stride
         stride *= max(sizes[axis], 1)
@@ -141,7 +140,9 @@ def _layouts(
         inner = next((n for n, x in enumerate(at) if (lane, 1) in x.factors), None)
         is_last = inner is None or all(size == 1 for size in buffer.shape[inner:])
         if inner == 0:
-            can_move = buffer.role == "private" and buffer.tile > 1
+            # Each element of a row that outlasts its tile would be a stream through memory.
+            is_narrow = buffer.role == "shared" and buffer.example_bytes <= CACHE_LINE
+            can_move = (buffer.role == "private" or is_narrow) and buffer.tile > 1
             is_last = all(size == 1 for size in buffer.shape[buffer.leading :])
         else:
             can_move = buffer.role in ("shared", "private") and not buffer.is_row_major

@@ -12,6 +12,7 @@ from graphc.ir import Leaf, Node, building, consumers, topological, with_inputs
 from graphc.ops.primitives import AxisToBatchOp, Elementwise, ReshapeOp, View
 from graphc.schedule import cost
 from graphc.schedule.phases import phases
+from graphc.transforms.forms import behind
 
 _MOST_CYCLES = 10.0
 _MOST_NODES = 24
@@ -51,7 +52,7 @@ def recomputed(roots: Sequence[Node]) -> list[Node]:
 
 def _worth_repeating(
     nodes: Sequence[Node], roots: Sequence[Node], sweep_of: Mapping[Node, int]
-) -> dict[Node, _Formula]:
+) -> set[Node]:
     """The nodes that no sweep should save, each chosen once the fate of its inputs is known."""
     users, formulas = consumers(nodes), dict[Node, _Formula]()
     in_memory = {*roots, *(x for x in nodes if isinstance(x.op, Leaf | AxisToBatchOp))}
@@ -70,7 +71,7 @@ def _worth_repeating(
             formulas[node] = formula
         elif later:
             in_memory.add(node)
-    return formulas
+    return set(formulas)
 
 
 def _formula(node: Node, formulas: Mapping[Node, _Formula]) -> _Formula | None:
@@ -86,7 +87,5 @@ def _formula(node: Node, formulas: Mapping[Node, _Formula]) -> _Formula | None:
 
 
 def _bytes(node: Node) -> int:
-    """Those that saving it would take. A view that repeats elements is never saved as it is."""
-    while isinstance(node.op, View) and node.inputs[0].size <= node.size:
-        node = node.inputs[0]
-    return node.size * node.dtype.itemsize
+    """Those that saving it would take."""
+    return behind(node).size * node.dtype.itemsize

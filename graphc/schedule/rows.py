@@ -18,8 +18,9 @@ from graphc.ops.reshape import reshape
 from graphc.ops.views import transpose, untranspose
 from graphc.schedule.axes import Axes, Cut, NodeAxis, members
 from graphc.schedule.prepare import is_matrix_product
+from graphc.transforms.forms import behind
 
-_ROWS_PER_THREAD = 8  # With so many, one more does not matter.
+_ROWS_PER_THREAD = 8  # With fewer, threads must get equal shares.
 _FEWEST_ELEMENTS = 1 << 15
 _SMALL_PRODUCT = 1 << 16
 _TRIED = 4
@@ -92,7 +93,7 @@ def _gain(cuts: Mapping[Node, Cut]) -> int:
     """
     gain, waiting = 0, Counter[Node]()
     for node, cut in reversed(list(cuts.items())):
-        own = max(_behind(x.node).size for x in members(node, cut))
+        own = max(behind(x.node).size for x in members(node, cut))
         if isinstance(node.op, _REDUCTIONS):
             is_deep = cut.output is None and is_matrix_product(node) and node.size <= _SMALL_PRODUCT
             gain += own if is_deep else min(own, waiting[node])
@@ -110,14 +111,7 @@ def _burden(computation: Computation, cuts: Mapping[Node, Cut]) -> int:
         for x, axis in zip((*node.inputs, node), (*cut.inputs, cut.output)):
             if axis is None or (_rows_of(x, cuts) != axis and _is_across(x, axis)):
                 arrays.append(x)
-    return sum(_behind(x).size for x in arrays)
-
-
-def _behind(node: Node) -> Node:
-    """The array that a view shows."""
-    while isinstance(node.op, _VIEWS) and node.inputs[0].size <= node.size:
-        node = node.inputs[0]
-    return node
+    return sum(behind(x).size for x in arrays)
 
 
 def _is_across(node: Node, axis: int | None) -> bool:

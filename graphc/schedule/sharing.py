@@ -45,8 +45,7 @@ def choose_share(sweep: Sweep, machine: Machine, may_share: bool) -> None:
     else:
         _leave_room(partials, machine.threads)
 
-    weights = {x for launch, _ in launches for x in used_by(launch) if x.batch is None}
-    weights -= {x.buffer for x in operands if x.pitch}
+    weights = {x.buffer for x in operands if x.buffer and x.buffer.batch is None and not x.pitch}
     fixed = cost.FORK + sum(x.step_bytes for x in weights) / cost.FROM_L3
     share = sweep.share = math.ceil(fixed / sweep.cycles)
 

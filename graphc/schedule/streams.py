@@ -14,6 +14,7 @@ from graphc.schedule.plan import Buffer, Launch, Machine, Sweep, walk
 
 # The processor takes a product's rows for one stream, and follows it, if they lie closer than this.
 _WIDE_ROW_BYTES = 512
+_MOST_TURNS = 8  # Each turn makes a kernel of its own.
 
 
 def fetch_ahead(sweep: Sweep, machine: Machine) -> None:
@@ -30,7 +31,7 @@ def fetch_ahead(sweep: Sweep, machine: Machine) -> None:
             readers.setdefault((buffer, pitch), {}).setdefault(launch, number)
     for (buffer, pitch), own in readers.items():
         if sweep.tile * pitch * buffer.dtype.itemsize <= machine.l2_bytes // 4:
-            turns = 1 << len(own).bit_length() - 1
+            turns = min(1 << len(own).bit_length() - 1, _MOST_TURNS)
             for turn, (launch, number) in zip(range(turns), own.items()):
                 _mark(launch, number, Stream(turn, turns))
 

@@ -14,6 +14,7 @@ from graphc.schedule.plan import (
     Buffer,
     HostCall,
     Machine,
+    Step,
     Sweep,
     repeated,
     walk,
@@ -23,6 +24,7 @@ from graphc.schedule.uses import lifetimes, used_by
 # From 48 on they are whole numbers of vectors, and of a product's register tiles.
 _TILES = (1, 2, 3, 4, 6, 8, 12, 16, 32, 48, 96, 144, 192, 288, 384, 768, 1536, 3072, 12288)
 _LARGEST_TILE_BYTES = 8 << 20
+_ROOM_FOR_ROWS = 4  # Tiles of rows take the place of whole arrays, so they may be larger.
 _TOLERANCE = 1.01
 _KERNEL = 4 * cost.LAUNCH  # Beside its call, a kernel's loops have to start and to drain.
 
@@ -33,8 +35,7 @@ def choose_tile(sweep: Sweep, machine: Machine) -> None:
     _, live = pack(spans, lambda buffer: buffer.example_bytes)
     steps = list(repeated(sweep.steps))
     drafts = [(step, turns) for step, turns in steps if isinstance(step, Draft)]
-    common = {x for step in walk(sweep.steps) for x in used_by(step) if x.batch is None}
-    common -= {x for draft, _ in drafts for x in _by_example(draft)}
+    common = {x for step in walk(sweep.steps) for x in _common(step)}
     weights = sum(x.step_bytes for x in common)
     work = sum(turns * _rough_cycles(draft, machine) for draft, turns in drafts)
     fixed = sum(n * (cost.HOST_CALL if isinstance(x, HostCall) else _KERNEL) for x, n in steps)
@@ -48,7 +49,7 @@ def choose_tile(sweep: Sweep, machine: Machine) -> None:
         moving = sum(size * _per_byte(tile * since, machine) for since, size in traffic.items())
         return work + fixed / tile + moving * cost.UNHIDDEN
 
-    room = max(_LARGEST_TILE_BYTES, weights)
+    room = max(_LARGEST_TILE_BYTES, weights * (_ROOM_FOR_ROWS if sweep.rows else 1))
     times = {tile: cycles_per_example(tile) for tile in _TILES if tile == 1 or tile * live <= room}
     best = min(tile for tile in times if times[tile] <= _TOLERANCE * min(times.values()))
     sweep.tile = min(best, sweep.rows or best)
@@ -56,11 +57,13 @@ def choose_tile(sweep: Sweep, machine: Machine) -> None:
         buffer.tile = sweep.tile
 
 
-def _by_example(draft: Draft) -> Iterator[Buffer | None]:
-    """What a kernel reads or writes a part of for each example, be it batched or not."""
-    for buffer, at in draft.references:
-        if any(axis == BATCH_AXIS for x in at for axis, _ in x.factors):
-            yield buffer
+def _common(step: Step) -> list[Buffer]:
+    """What a step uses all of for every tile. An array that it takes by rows is not that."""
+    buffers = [x for x in used_by(step) if x.batch is None]
+    if not isinstance(step, Draft):
+        return buffers
+    whole = {x for x, at in step.references if all(BATCH_AXIS not in dict(c.factors) for c in at)}
+    return [x for x in buffers if x in whole]
 
 
 def _traffic(touches: Sequence[tuple[Buffer, int, int]], live: int) -> Counter[int]:

@@ -16,6 +16,7 @@ from graphc.ops.primitives import (
     ReshapeOp,
     ScanOp,
     TransposeOp,
+    View,
 )
 from graphc.ops.scan import within
 
@@ -39,6 +40,13 @@ def is_sum(node: Node) -> bool:
 def unexpanded(node: Node) -> Node:
     """What a node repeats along axes or over the batch; else the node itself."""
     while isinstance(node.op, (BroadcastOp, BatchBroadcastOp)):
+        node = node.inputs[0]
+    return node
+
+
+def behind(node: Node) -> Node:
+    """The array that some views show all of, or more than once."""
+    while isinstance(node.op, View | ReshapeOp) and node.inputs[0].size <= node.size:
         node = node.inputs[0]
     return node
 

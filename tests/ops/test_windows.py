@@ -29,6 +29,7 @@ def test_convolution_and_its_adjoints_for_any_geometry(backend, effort):
     rng = np.random.default_rng(0)
     for _ in range((150 if backend == "numpy" else 25) * effort):
         groups, (n_in, n_out) = pair(rng, 1, 3)[0], pair(rng, 1, 2)
+        n_in += rng.choice([0, 8])  # An image with few channels has its own gradient.
         padding = ["VALID", "SAME", (pair(rng, 0, 5), pair(rng, 0, 5))][rng.integers(3)]
         options = {"step": pair(rng, 1, 4), "dilation": pair(rng, 1, 4), "padding": padding}
         window = pair(rng, 1, 4)
@@ -110,7 +111,7 @@ def test_each_gradient_contracts_windows_with_no_more_products(step, groups):
         sizes = {label: size for own, x in operands for label, size in zip(own, x.shape)}
         return np.prod(list(sizes.values()))
 
-    x, f = graph.Placeholder((12, 12, 4), True), graph.Placeholder((3, 2 * step, 4 // groups, 6))
+    x, f = graph.Placeholder((12, 12, 16), True), graph.Placeholder((3, 2 * step, 16 // groups, 6))
     y = graph.Convolution(x, f, step, "SAME", groups=groups)
     g = graph.Placeholder(y.shape, True)
     for root in (y, *graph.Grad(y, [x, f], g)):

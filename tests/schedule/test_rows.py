@@ -8,7 +8,8 @@ import pytest
 
 from graphc import graph, optim
 from graphc.schedule import rows, tiling
-from graphc.schedule.plan import Sweep
+from graphc.schedule.plan import Launch, Sweep
+from graphc.transforms.optimize import optimize
 from tests import random_graphs
 from tests.backends.native import guarded
 from tests.schedule.test_plans import lowered, plan_of, steps_of, weights
@@ -42,6 +43,25 @@ def test_a_matrix_of_all_pairs_is_never_held():
     x = matrix(4000, 3)
     plan = plan_of([graph.Softmax(-((x[:, None] - x) ** 2).sum(-1)) @ x])
     assert plan.shared_bytes + plan.private_bytes < 4000 * 4000 * 4 / 20
+
+
+def test_a_matrix_that_each_tile_reads_all_of_makes_the_tiles_tall():
+    x = matrix(4000, 256)
+    (sweep,) = steps_of(plan_of([graph.Softmax(x @ x.T) @ x]), Sweep)
+    assert sweep.tile >= 48
+
+
+def test_numbers_that_wait_for_the_next_sweep_lie_side_by_side():
+    x = matrix(1_000_000, 2)
+    plan = plan_of([graph.Softmax(x @ weights(2)) @ x])
+    assert steps_of(plan, Sweep) and plan.shared_bytes < 3 * 4 * 1_000_000
+
+
+def test_many_readers_of_one_matrix_share_their_code():
+    h = x = matrix(2000, 32)
+    for _ in range(100):
+        h = graph.Softmax(h) + x
+    assert len({launch.kernel for launch in steps_of(plan_of([h]), Launch)}) < 20
 
 
 def test_a_graph_that_tiles_would_not_help_is_left_whole():
@@ -97,7 +117,7 @@ def test_random_graphs_can_be_cut_along_any_axis(effort, monkeypatch):
         if random_graphs.Draw(seed).batches != [None]:
             return False
         case = random_graphs.generate(seed)
-        return rows.rows_as_batch(lowered(case.outputs, case.updates), 1)[1] is not None
+        return rows.rows_as_batch(optimize(lowered(case.outputs, case.updates)), 1)[1] is not None
 
     for seed in itertools.islice(filter(is_cut, itertools.count()), 12 * effort):
         monkeypatch.setattr(tiling, "_TILES", (1, random.Random(seed).choice([2, 3, 16, 48])))

@@ -22,7 +22,7 @@ LEAST_BYTES = 32 << 20
 """The allocator itself keeps less than this."""
 
 _MOST_BYTES, _MOST_SHARE = 1 << 30, 1 / 16
-_LINE = 64
+_LINE = 64  # The scheduler has this too, but a warm start does not import that.
 
 _blocks: list[NDArray[np.uint8]] = []
 
