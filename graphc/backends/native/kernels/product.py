@@ -147,7 +147,9 @@ class _Product:
 
     def _form(self, panel: Panel) -> Tiles:
         loops, plan = self.loops, self.plan
-        rows = loops.extent(*plan.rows).constant
+        rows, joins = loops.extent(*plan.rows).constant, joining(plan)
+        # Tiles for any number of rows are more code, which pays only if other products share it.
+        is_shared = rows is not None and rows >= _MANY_ROWS and joins is None
         masked = sum(mask is not None for mask in panel.masks)
         return Tiles(
             plan.dtype,
@@ -157,11 +159,11 @@ class _Product:
             # Where masks are cheap, all products take them, and so share their tiles.
             masks_sums=masked > 0 and (plan.home is not None or self.fn.target.has_masks),
             depth=len(plan.inside),
-            rest=None if rows is None or rows >= _MANY_ROWS else int(rows) % plan.height,
+            rest=None if rows is None or is_shared else int(rows) % plan.height,
             prefetches=plan.has_large_sums and not plan.looks_ahead,
             grants=plan.looks_ahead,
             leads=plan.is_large and plan.is_apart and not plan.packs_left,
-            joining=joining(plan),
+            joining=joins,
         )
 
     def _tiles(
