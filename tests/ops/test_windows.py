@@ -105,7 +105,7 @@ def test_same_padding_puts_the_odd_cell_after_and_an_average_counts_it(backend):
 
 @pytest.mark.parametrize("step", [1, 2, 3])
 @pytest.mark.parametrize("groups", [1, 2])
-def test_each_gradient_contracts_windows_with_no_more_products(step, groups):
+def test_with_many_channels_no_gradient_multiplies_by_zeros(step, groups):
     def products(node):
         operands = zip(node.op.operands, node.inputs)
         sizes = {label: size for own, x in operands for label, size in zip(own, x.shape)}
@@ -120,6 +120,22 @@ def test_each_gradient_contracts_windows_with_no_more_products(step, groups):
         sums = [node for node in nodes if isinstance(node.op, Contract | Reduce)]
         assert len(sums) <= 4
         assert sum(map(products, sums)) == y.size * f.size / 6
+
+
+@pytest.mark.parametrize("step", [1, 2, 3])
+@pytest.mark.parametrize("groups", [1, 2])
+def test_each_gradient_is_one_contraction_of_windows_with_no_more_products(step, groups):
+    x, f = graph.Placeholder((12, 12, 4), True), graph.Placeholder((step, 2 * step, 4 // groups, 6))
+    y = graph.Convolution(x, f, step, "SAME", groups=groups)
+    g = graph.Placeholder(y.shape, True)
+    for root in (y, *graph.Grad(y, [x, f], g)):
+        nodes = optimize(lower(Computation((x, f, g), (root,)))).nodes()
+        (product,) = [node for node in nodes if isinstance(node.op, Contract | Reduce)]
+        assert any(isinstance(node.op, WindowOp) for node in nodes)
+        sizes = {}
+        for labels, operand in zip(product.op.operands, product.inputs):
+            sizes.update(zip(labels, operand.shape))
+        assert np.prod(list(sizes.values())) <= 1.25 * y.size * f.size / 6
 
 
 IMAGE, FILTERS = graph.Placeholder((5, 5, 4), True, name="image"), np.ones((3, 3, 4, 2))
