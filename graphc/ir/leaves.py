@@ -18,7 +18,7 @@ from graphc.ir.types import Shape, Type, as_batch, as_shape
 
 NodeLike: TypeAlias = Node | ArrayLike
 
-_ALIGNMENT = 64
+ALIGNMENT = 64
 
 
 @record
@@ -173,8 +173,8 @@ def _stacked(rows: Any) -> Node:
 def aligned_empty(shape: Shape, dtype: DType) -> NDArray[Any]:
     """A new array that starts on a cache line, so that no vector load straddles two."""
     nbytes = math.prod(shape) * dtype.itemsize
-    memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
-    start = -memory.__array_interface__["data"][0] % _ALIGNMENT
+    memory = np.empty(nbytes + ALIGNMENT, np.uint8)
+    start = -memory.__array_interface__["data"][0] % ALIGNMENT
     return np.ndarray(shape, dtype, memory, start)
 
 

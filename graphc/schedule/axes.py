@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from graphc.ir import Node, Shape
+from graphc.ir import Node
 from graphc.ops import primitives as ops
 from graphc.ops.views import affine
 from graphc.schedule.prepare import labels_of
+from graphc.transforms.forms import regrouping
 
 _ALIGNED = ops.Elementwise | ops.CheckIndex | ops.GatherOp | ops.ScatterOp | ops.ConcatenateOp
 
@@ -90,8 +90,9 @@ def _labels(node: Node) -> tuple[Sequence[_Labels], _Labels]:
     if isinstance(op, ops.View):
         return [_shown(node, op)], own
     if isinstance(op, ops.ReshapeOp):
-        kept = {place: axis for axis, place in enumerate(_places(node.shape))}
-        return [[kept.get(place) for place in _places(inputs[0].shape)]], own
+        groups = regrouping(inputs[0].shape, node.shape) if node.size else []
+        kept = {old[0]: new[0] for old, new in groups if len(old) == len(new) == 1}
+        return [[kept.get(axis) for axis in range(inputs[0].ndim)]], own
     if not isinstance(op, _ALIGNED):
         return [()] * len(inputs), ()
     operands = [own[node.ndim - x.ndim :] for x in inputs]
@@ -110,8 +111,3 @@ def _shown(view: Node, op: ops.View) -> _Labels:
     uses = [sum(factors[axis] != 0 for _, factors in rules) for axis in range(view.ndim)]
     plain = {(affine(view.ndim, {a: 1}), n): a for a, n in enumerate(view.shape) if uses[a] == 1}
     return [plain.get(key) for key in zip(rules, x.shape)]
-
-
-def _places(shape: Shape) -> list[tuple[int, int]]:
-    """What a reshape must keep of each axis, to keep the axis."""
-    return [(math.prod(shape[:axis]), size) for axis, size in enumerate(shape)]

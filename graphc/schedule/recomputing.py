@@ -29,6 +29,8 @@ class _Formula(NamedTuple):
 def recomputed(roots: Sequence[Node]) -> list[Node]:
     """The same roots, by a graph in which each sweep has its own copy of the short formulas."""
     nodes = topological(roots)
+    if not any(node.batched for node in nodes):
+        return list(roots)
     sweeps = [phase.nodes for phase in phases(nodes) if phase.batch is not None]
     if len(sweeps) < 2:
         return list(roots)

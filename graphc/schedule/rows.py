@@ -11,10 +11,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from graphc.ir import Computation, Node, Op, building, with_inputs, with_references
+from graphc.ir import Computation, Node, Op, building, with_inputs
 from graphc.ops import primitives as ops
 from graphc.ops.axes import replaced
 from graphc.ops.reshape import reshape
+from graphc.ops.scan import within
 from graphc.ops.views import transpose, untranspose
 from graphc.schedule.axes import Axes, Cut, NodeAxis, members
 from graphc.schedule.prepare import is_matrix_product
@@ -50,9 +51,7 @@ def _largest_array(node: Node) -> int:
 
 
 def _has_batch(nodes: Sequence[Node]) -> bool:
-    inner = with_references(
-        nodes, lambda x: x.op.body.roots if isinstance(x.op, ops.ScanOp) else ()
-    )
+    inner = (x for node in nodes for x in within(node))
     return any(x.batched or isinstance(x.op, ops.BatchSizeOp) for x in inner)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -37,7 +36,7 @@ class NativeExecutable(Executable):
         image = shelf.get()
         if image is None:
             shelf.put(image := self.compilation.image)
-        self.bytes_per_example = sum(math.prod(x.shape) * x.dtype.itemsize for x in image.saved)
+        self.bytes_per_example = sum(map(image.saved_bytes, image.batches))
         self._loaded = None
         if self.target.architecture == target.named("host").architecture:
             self._loaded = Loaded(image, self.threads)

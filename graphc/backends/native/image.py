@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -55,6 +56,10 @@ class Image(NamedTuple):
     def arrays(self) -> list[Type]:
         """What a run is given, and what it allocates."""
         return [*self.inputs, *(x.type for x in self.variables), *self.outputs, *self.saved]
+
+    def saved_bytes(self, batch: Batch) -> int:
+        """Those that a run keeps from sweep to sweep, for each example of a batch."""
+        return sum(math.prod(x.shape) * x.dtype.itemsize for x in self.saved if x.batch == batch)
 
 
 def address(array: NDArray[np.generic]) -> int:

@@ -90,7 +90,7 @@ def _tables(image: Image, state: int) -> list[NDArray[np.int64]]:
 
 
 def _most_examples(image: Image, batch: Batch) -> int:
-    each = sum(math.prod(x.shape) * x.dtype.itemsize for x in image.saved if x.batch == batch)
+    each = image.saved_bytes(batch)
     return spare.LEAST_BYTES // each if each else sys.maxsize
 
 

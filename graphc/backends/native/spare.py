@@ -16,13 +16,12 @@ from numpy.typing import NDArray
 
 from graphc.backends import memory
 from graphc.ir import DType, Shape
-from graphc.ir.leaves import aligned_empty
+from graphc.ir.leaves import ALIGNMENT, aligned_empty
 
 LEAST_BYTES = 32 << 20
 """The allocator itself keeps less than this."""
 
 _MOST_BYTES, _MOST_SHARE = 1 << 30, 1 / 16
-_LINE = 64  # The scheduler has this too, but a warm start does not import that.
 
 _blocks: list[NDArray[np.uint8]] = []
 
@@ -34,7 +33,7 @@ def arrays(forms: Sequence[tuple[Shape, DType]]) -> Iterator[list[NDArray[Any]]]
         yield []
         return
     sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in forms]
-    *starts, nbytes = itertools.accumulate((n + -n % _LINE for n in sizes), initial=0)
+    *starts, nbytes = itertools.accumulate((n + -n % ALIGNMENT for n in sizes), initial=0)
     block = _take(nbytes)
     try:
         yield [np.ndarray(*form, block, start) for form, start in zip(forms, starts)]

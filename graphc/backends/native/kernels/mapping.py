@@ -21,6 +21,7 @@ from graphc.backends.native.kernels.loops import (
     Counters,
     Loops,
     Ranges,
+    Span,
     units,
 )
 from graphc.backends.native.kernels.slabs import Slabs, slabs
@@ -138,7 +139,7 @@ class _Map:
         if lane is None or not (is_long and self._has_transposed(lane, rows)):
             yield
             return
-        start, stop = self.ranges.get(lane, (fn.const(0), self.loops.extent(lane)))
+        start, stop = self._range(lane)
         with fn.loop(start, stop, strip) as first:
             self.ranges[lane] = (first, fn.minimum(first + strip, stop))
             yield
@@ -180,9 +181,7 @@ class _Map:
         dtype = kernel.terms[0].dtype
         operands = (kernel.terms[0].operand, kernel.stores[0].operand)
         read, written = (kernel.accesses[operand].strides for operand in operands)
-        (top, bottom), (left, right) = (
-            self.ranges.get(axis, (fn.const(0), loops.extent(axis))) for axis in (lane, across)
-        )
+        (top, bottom), (left, right) = self._range(lane), self._range(across)
         with (
             loops.nest(
                 [n for n in self.others if n not in (lane, across)], self.ranges
@@ -196,6 +195,10 @@ class _Map:
             )
             block = (source, read[lane], bottom - row, right - left)
             fn.call(transposer(fn.module, dtype), *block, target, written[across])
+
+    def _range(self, axis: int) -> Span:
+        """What this part of the work takes of an axis."""
+        return self.ranges.get(axis, (self.fn.const(0), self.loops.extent(axis)))
 
     def _rows(self) -> int | None:
         """The axis of the epilogue's lanes, when the inner loop's run along a reduced one."""
@@ -257,7 +260,7 @@ class _Map:
     def _by_slabs(self, counters: Counters, cut: Slabs) -> None:
         """An empty reduction is one empty slab, so that its results are written."""
         fn, loops = self.fn, self.loops
-        start, stop = self.ranges.get(cut.axis, (fn.const(0), loops.extent(cut.axis)))
+        start, stop = self._range(cut.axis)
         with fn.loop(start, fn.maximum(stop, start + 1), cut.steps) as first:
             slab = {**self.ranges, cut.axis: (first, fn.minimum(first + cut.steps, stop))}
             cursor = fn.var(loops.scratch)
