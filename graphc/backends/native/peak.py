@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 import time
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,7 +18,9 @@ from graphc.schedule.reports import Peak
 _PARALLEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 _CHAINS = 12
 _TURNS = 200_000
-_SECONDS = 0.05  # A worker that has just woken may share the caller's core for a while.
+_TRIES = 5
+_SECONDS, _PATIENT_SECONDS = 0.05, 1.0
+_APART = 1.5  # Threads that take this many times as long as one alone are sharing cores.
 _STREAM_BYTES = 128 << 20
 
 
@@ -46,13 +50,24 @@ def measure(target: Target, threads: int) -> Peak:
         np.ones(each * threads, np.float32),
     )
 
-    def seconds(name: str) -> float:
-        times: list[float] = []
-        while len(times) < 5 or sum(times) < _SECONDS:
-            start = time.perf_counter()
-            parallel(library.address(name), memory.ctypes.data, threads)
-            times.append(time.perf_counter() - start)
-        return min(times)
+    def seconds(name: str, parts: int) -> float:
+        start = time.perf_counter()
+        parallel(library.address(name), memory.ctypes.data, parts)
+        return time.perf_counter() - start
 
-    flops = 2 * lanes * _CHAINS * _TURNS * threads / seconds("arithmetic")
-    return Peak(flops, memory.nbytes / seconds("reading"))
+    alone = min(seconds("arithmetic", 1) for _ in range(_TRIES))
+    together = _best(lambda: seconds("arithmetic", threads), expected=_APART * alone)
+    flops = 2 * lanes * _CHAINS * _TURNS * threads / together
+    return Peak(flops, memory.nbytes / _best(lambda: seconds("reading", threads)))
+
+
+def _best(timer: Callable[[], float], expected: float = math.inf) -> float:
+    """The least of some times, and of many more while none is as short as `expected`.
+
+    The system, or a virtual machine's host, may keep two threads on one core for a good while.
+    """
+    best, spent, tries = math.inf, 0.0, 0
+    while tries < _TRIES or spent < (_SECONDS if best <= expected else _PATIENT_SECONDS):
+        taken = timer()
+        best, spent, tries = min(best, taken), spent + taken, tries + 1
+    return best
