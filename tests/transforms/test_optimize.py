@@ -179,6 +179,25 @@ def test_the_square_of_a_sum_is_not_multiplied_out():
     )
 
 
+@pytest.mark.parametrize(
+    "difference",
+    [
+        lambda u, v: u[:, None] * u - v[:, None] * v,
+        lambda u, v: np.stack([u, v], 1) @ np.stack([u, -v]),
+    ],
+)
+def test_a_product_of_two_small_differences_keeps_its_digits(backend, difference):
+    rng = np.random.default_rng(0)
+    near = (rng.standard_normal(64) + 1e-4 * rng.standard_normal((3, 64))).astype(np.float32)
+
+    def product(u, v, w):
+        return (difference(v, u) * difference(w, u)).sum()
+
+    leaves = [shared(64, dtype="float32") for _ in near]
+    got = g.run(product(*leaves), dict(zip(leaves, near)))
+    np.testing.assert_allclose(got, product(*near.astype(np.float64)), rtol=1e-2)
+
+
 def test_a_sum_over_no_examples_stays_zero():
     v = shared(20)
     gradients = g.Grad(g.BatchMean(a @ w + v.sum()), [w, v])

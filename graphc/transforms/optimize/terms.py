@@ -36,13 +36,15 @@ class Term:
         self.factors = [Factor(node, self.output)]
         self.summed: Batch | None = None
         self.opened: list[Node] = []
+        self._is_inside = [True]
+        """For each factor, whether it comes from within every sum that has been opened."""
 
     def copy(self) -> Term:
         """The same term, to be opened separately."""
         other = Term.__new__(Term)
         vars(other).update(vars(self))
         other.sizes, other.factors = dict(self.sizes), list(self.factors)
-        other.opened = list(self.opened)
+        other.opened, other._is_inside = list(self.opened), list(self._is_inside)
         return other
 
     def count(self, node: Node) -> int:
@@ -57,11 +59,13 @@ class Term:
         accurate.
         """
         adds = function(node) in ("add", "subtract")
-        # The square of a sum, multiplied out, cancels: it can even turn negative.
-        if (adds or _sums(node)) and (self.count(node) > 1 or node in set(self.opened)):
-            return None
         term = self.copy()
         term.opened.append(node)
+        if adds or _sums(node):
+            # A product of two sums, multiplied out, loses the digits that cancel in both.
+            term._is_inside = [factor.node is node for factor in self.factors]
+            if self.count(node) > 1 or not self._is_inside[term._is_inside.index(True)]:
+                return None
         if getattr(node.op, "over_batch", False):
             # With no examples the term is 0, which would hide an outer factor: a mean's 1 / 0.
             if self.summed is not None or self.type.batch is not None or len(self.factors) > 1:
@@ -78,7 +82,9 @@ class Term:
                 return None
             if adds:
                 return term._distributed(position, axes)
-            term.factors[position : position + 1] = term._parts(node, axes)
+            parts, own = term._parts(node, axes), slice(position, position + 1)
+            term.factors[own] = parts
+            term._is_inside[own] *= len(parts)
         return [term]
 
     def _axes(self, position: int) -> list[Labels] | None:
@@ -147,6 +153,7 @@ class Term:
             term.factors[position] = _broadcasting(operand, axes)
         if function(node) == "subtract":
             terms[1].factors.append(Factor(self._number(-1), ()))
+            terms[1]._is_inside.append(False)
         return terms
 
     def _number(self, value: float) -> Node:
