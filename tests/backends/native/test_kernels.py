@@ -12,6 +12,7 @@ from graphc import graph
 from graphc.backends.native import code, target
 from graphc.backends.native.kernels import blocking
 from graphc.errors import BackendError
+from graphc.schedule import cost
 from tests import random_graphs
 from tests.backends.native import guarded
 
@@ -210,6 +211,18 @@ def test_long_reductions_of_wide_rows_equal_numpys(effort):
             got = graph.run(fetches, {x: data}, backend="native")
         for own, value in zip(got, wanted):
             np.testing.assert_array_equal(own, value, err_msg=f"seed {seed}")
+
+
+@pytest.mark.parametrize("is_batched", [False, True])
+def test_threads_share_out_a_few_long_rows(processor, monkeypatch, is_batched):
+    monkeypatch.setattr(cost, "FORK", 300.0)
+    for rows in (5, 17, 35):
+        data = whole_numbers((rows, 4099), "float32", rows)
+        x = graph.Placeholder(data.shape[is_batched:], is_batched, data.dtype)
+        fetches = graph.Tanh((x * x).sum(-1) / 20_000), x.max(-1)
+        squashed, largest = graph.run(fetches, {x: data}, backend="native")
+        np.testing.assert_allclose(squashed, np.tanh((data * data).sum(-1) / 20_000), rtol=1e-6)
+        np.testing.assert_array_equal(largest, data.max(-1))
 
 
 def test_a_depthwise_convolutions_filter_gradient_equals_numpys(processor):

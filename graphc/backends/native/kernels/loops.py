@@ -149,14 +149,14 @@ class Loops:
         # One masked loop is the least code, but it takes only a register at a time.
         is_unrolled = lanes > narrow and (size is None or size >= _WORTH_A_COPY * lanes)
         if is_ragged and fn.target.has_masks and not is_short and not is_unrolled:
-            yield from self._masked(axis, start, stop, narrow)
+            yield from self.masked(axis, start, stop, narrow)
             return
         whole = divided(extent, lanes) * lanes
         if whole.constant != 0:
             with fn.loop(start, fn.minimum(stop, whole), lanes) as position:
                 yield Block(axis, position, lanes)
         if size is None:
-            yield from self._masked(axis, fn.maximum(start, whole), stop, narrow)
+            yield from self.masked(axis, fn.maximum(start, whole), stop, narrow)
         elif rest := size % lanes:
             width = max(narrow, 1 << (rest - 1).bit_length())
             mask = None if rest == width else fn.vector([n < rest for n in range(width)], BOOL)
@@ -174,7 +174,8 @@ class Loops:
             mask = first_lanes(rows * size, self.lanes)
             yield Block(axis, position, self.lanes, rows, mask, inner)
 
-    def _masked(self, axis: int, start: Value, stop: Value, lanes: int) -> Iterator[Block]:
+    def masked(self, axis: int, start: Value, stop: Value, lanes: int) -> Iterator[Block]:
+        """Covers any stretch of an axis, with a mask on every vector."""
         with self.fn.loop(start, stop, lanes) as position:
             count = self.fn.minimum(stop - position, lanes)
             yield Block(axis, position, lanes, count, first_lanes(count, lanes))

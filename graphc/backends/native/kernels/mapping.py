@@ -32,6 +32,7 @@ from graphc.schedule.kernel import LONGEST_FLOAT32_DOT, Term
 _ENOUGH_UNITS = 16
 _POINTS_PER_UNIT = 1 << 26  # An interrupt waits for the end of a unit.
 _FEWEST_ROWS = 4
+_LONG_ROW = 1024
 _STEPS_PER_EDGE = 8
 _USUAL_EXAMPLES = 8
 _STRIP, _FEWEST_STRIPS = 64, 4
@@ -49,19 +50,22 @@ class _Map:
         kernel = self.kernel
         self.inner, self.outer = kernel.inner_terms(), kernel.outer_terms()
         self.reduced = kernel.axes_of("reduced")
+        self.length = math.prod(kernel.axes[axis].size for axis in self.reduced)
         self.reductions = {n: self._widened(kernel.terms[n]) for n in kernel.reductions}
         self.others = [n for n in range(len(kernel.axes)) if n not in self.reduced]
         self.is_short = loops.is_short(self.inner)
         self.bounds = self._bounds()
         self.width = loops.lanes * self._unrolling()
-        self.height = loops.lanes * (UNROLLED if self._is_chain(self.outer, self._rows()) else 1)
+        self.has_long_rows = self.length >= _LONG_ROW
+        """If so, the epilogue hardly counts, and threads share out single rows."""
+        is_chain = self._is_chain(self.outer, self._rows()) and not self.has_long_rows
+        self.height = loops.lanes * (UNROLLED if is_chain else 1)
         """The rows that share an epilogue, when the lanes run along a reduced axis."""
         self.ranges: Ranges = {}
 
     def _widened(self, term: Term) -> Term:
         """A long product that got no tile of registers is not summed in blocks: it needs digits."""
-        length = math.prod(self.kernel.axes[axis].size for axis in self.reduced)
-        is_long = len(term.args) == 2 and length > LONGEST_FLOAT32_DOT
+        is_long = len(term.args) == 2 and self.length > LONGEST_FLOAT32_DOT
         return term._replace(dtype=FLOAT64) if is_long and term.dtype == FLOAT32 else term
 
     def _bounds(self) -> list[int]:
@@ -158,7 +162,8 @@ class _Map:
         def unit(axis: int) -> int:
             if axis == kernel.lane:
                 return self.width
-            return self.height if axis in (self._rows(), kernel.turned_axis()) else 1
+            is_grouped = axis in (self._rows(), kernel.turned_axis()) and not self.has_long_rows
+            return self.height if is_grouped else 1
 
         def count(axis: int) -> float:
             examples = _USUAL_EXAMPLES if kernel.axes[axis].batched else 1
@@ -292,8 +297,7 @@ class _Map:
             lanes = loops.lanes
             sizes = {n: lanes * term.dtype.itemsize for n, term in self.reductions.items()}
             stacks = {n: fn.alloca(self.height * size) for n, size in sizes.items()}
-            extent, within = loops.extent(rows), self.ranges.get(rows)
-            for block in loops.blocks(rows, extent, self.height, False, within):
+            for block in self._row_blocks(rows):
                 assert block.start is not None
                 with fn.loop(0, block.lanes if block.length is None else block.length) as row:
                     for n, x in self._row((*counters, Counter((rows,), block.start + row))).items():
@@ -303,6 +307,12 @@ class _Map:
                     places = [stacks[n].offset(row * sizes[n]) for row in range(block.lanes)]
                     totals[n] = self._tree(n, [x.load(term.dtype, lanes) for x in places])
                 self._finish(counters, block, totals)
+
+    def _row_blocks(self, rows: int) -> Iterator[Block]:
+        loops = self.loops
+        if self.has_long_rows:
+            return loops.masked(rows, *self._range(rows), self.height)
+        return loops.blocks(rows, loops.extent(rows), self.height, False, self.ranges.get(rows))
 
     def _row(self, counters: Counters) -> dict[int, Value]:
         """The reductions of one result, still spread over the lanes of one register."""
