@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from graphc.backends.native import balancing
+from graphc.backends.native import balancing, trials
 from graphc.backends.native.builder import INT64, POINTER, Function, Module, Pointer, Value
 from graphc.backends.native.imports import call, now
 from graphc.backends.native.records import CLAIM, EXECUTE, SLICES, State
@@ -36,6 +36,7 @@ _GRANULE = 16
 def define(module: Module, hasty: Module) -> None:
     """Adds the driver. What a short run never calls goes to `hasty`, which is not optimised."""
     balancing.define(hasty)
+    trials.define(hasty)
     functions: list[tuple[Callable[..., None], int, int, Module]] = [
         (_walk, 3, 0, module),
         (_launch, 2, 0, module),
@@ -43,9 +44,11 @@ def define(module: Module, hasty: Module) -> None:
         (_loop, 2, 0, module),
         (_sweep, 2, 0, module),
         (_tiles, 2, 2, module),
+        (_walk_on_trial, 3, 1, hasty),
         (_poll, 1, 0, hasty),
         (_clock, 2, 1, hasty),
         (_host_call, 2, 0, hasty),
+        (_in_parallel, 2, 1, hasty),
         (_launch_in_parts, 2, 3, hasty),
         (_invoke_part, 1, 3, hasty),
         (_sweep_in_parts, 2, 1, hasty),
@@ -68,8 +71,15 @@ def _own(fn: Function, name: str, *arguments: Pointer | Value | int) -> None:
     fn.call(fn.module.symbols[name], *arguments)
 
 
-def _in_parallel(fn: Function, task: str, frame: Pointer, threads: Value) -> None:
-    _own(fn, "balance", fn.address(fn.module.symbols[task]), frame, threads, Frame.PARTS.get(frame))
+def _in_parallel(fn: Function, task: Pointer, frame: Pointer, threads: Value) -> None:
+    state, parts = Frame.STATE.follow(frame), Frame.PARTS.get(frame)
+    with fn.if_(Frame.ALONE.get(frame) != 0):
+        with fn.loop(0, threads) as stretch, fn.loop(0, parts) as part:
+            fn.call(task, frame, 0, stretch, part)
+        fn.ret()
+    with fn.if_(State.FORKS.get(state) == 0):  # A store would take the line from the workers.
+        State.FORKS.set(state, 1)
+    _own(fn, "balance", task, frame, threads, parts)
 
 
 def _register(frame: Pointer, number: Value | int) -> Pointer:
@@ -102,6 +112,7 @@ def _execute(fn: Function, state: Pointer, steps: Pointer, end: Pointer, cycles:
     Frame.THREADS.set(frame, State.THREADS.get(state))
     Frame.SCRATCH.set(frame, State.SCRATCH.get(state))
     Frame.PATIENCE.set(frame, 1 << _POLL_SHIFT)
+    Frame.ALONE.set(frame, 0)
     for field in (Frame.EXAMPLES, Frame.FIRST, Frame.FOLLOWING):
         field.set(frame, 1)
     for register in (Register.THREAD, Register.PART, Register.START):
@@ -111,10 +122,22 @@ def _execute(fn: Function, state: Pointer, steps: Pointer, end: Pointer, cycles:
     with fn.if_(cycles > _KEEP_GIL_CYCLES):
         State.CALLER.set(state, call(fn, "PyThread_get_thread_ident"))
         State.PYTHON.set(state, call(fn, "PyEval_SaveThread"))
-    _own(fn, "_walk", steps, end, frame)
+    with fn.if_((State.FORKS.get(state) != 0) & (cycles <= trials.LONGEST_CYCLES)):
+        _own(fn, "_walk_on_trial", steps, end, frame, cycles)
+    with fn.else_():
+        _own(fn, "_walk", steps, end, frame)
     with fn.if_(State.PYTHON.get(state) != 0):
         call(fn, "PyEval_RestoreThread", State.PYTHON.follow(state))
     fn.ret(State.STOP.get(state))
+
+
+def _walk_on_trial(
+    fn: Function, steps: Pointer, end: Pointer, frame: Pointer, cycles: Value
+) -> None:
+    state, start = Frame.STATE.follow(frame), now(fn)
+    Frame.ALONE.set(frame, State.ALONE.get(state))
+    _own(fn, "_walk", steps, end, frame)
+    _own(fn, "judge", state, now(fn) - start, cycles + 1)
 
 
 def _walk(fn: Function, steps: Pointer, end: Pointer, frame: Pointer) -> None:
@@ -251,7 +274,7 @@ def _launch_in_parts(
     Frame.PARTS.set(frame, parts.get())
     with fn.loop(0, waves) as wave, fn.if_(_is_running(frame)):
         Frame.EARLIER.set(frame, wave * threads)
-        _in_parallel(fn, "_invoke_part", frame, threads)
+        _own(fn, "_in_parallel", fn.address(fn.module.symbols["_invoke_part"]), frame, threads)
         _spend(fn, frame, cycles // waves)
 
 
@@ -332,5 +355,5 @@ def _sweep_in_parts(fn: Function, step: Pointer, frame: Pointer, threads: Value)
     Frame.STEP.set(frame, step)
     Frame.EXTENT.set(frame, each)
     Frame.PARTS.set(frame, parts)
-    _in_parallel(fn, "_tiles_part", frame, threads)
+    _own(fn, "_in_parallel", fn.address(fn.module.symbols["_tiles_part"]), frame, threads)
     _spend(fn, frame, size * Sweep.CYCLES.get(step))

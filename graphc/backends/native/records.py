@@ -47,11 +47,16 @@ class State(Field):
     STOP is the tag of a fault, with its VALUE, or -1 once Python has an exception to raise.
     HOST is a Python function. It finds the number of its step in HOST_STEP, and the Frame too.
     Each thread has SCRATCH_BYTES, and the first has them at SCRATCH.
+
+    FORKS says whether any run has had parts, and ALONE whether the next leaves them all to the
+    caller. For `trials`, PACE is that of the latest RUNS, and RIVAL that of the other way.
     """
 
     STOP, VALUE, HOST_STEP, HOST_FRAME = range(4)
     BUSY, THREADS, PYTHON, CALLER, HOST, TIMES, COMMITTED = range(8, 15)
-    REGISTERS, BASES, SCRATCH, SCRATCH_BYTES, SIZES = range(15, 20)
+    REGISTERS, BASES, SCRATCH, SCRATCH_BYTES = range(15, 19)
+    FORKS, ALONE, IS_TRIAL, RUNS, PACE, RIVAL = range(19, 25)
+    SIZES = 25
 
 
 class Entry(Field):

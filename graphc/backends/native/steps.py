@@ -51,7 +51,8 @@ class Frame(Field):
 
     While it shares out a STEP, each stretch has PARTS. EXTENT is a stretch's examples in a sweep.
     In a launch it is the number of stretches, of which waves before this one took the EARLIER.
+    A thread that is ALONE takes all the parts itself.
     """
 
     STATE, EXAMPLES, FIRST, FOLLOWING, THREADS, PATIENCE, SCRATCH = range(7)
-    STEP, PARTS, EXTENT, EARLIER, REGISTERS = range(7, 12)
+    STEP, PARTS, EXTENT, EARLIER, ALONE, REGISTERS = range(7, 13)

@@ -9,8 +9,9 @@ import pytest
 pytest.importorskip("llvmlite")
 
 from graphc import graph
-from graphc.backends.native import balancing, records, support
+from graphc.backends.native import balancing, loaded, records, support
 from graphc.backends.native.builder import INT64, POINTER, Module
+from graphc.backends.native.records import State
 from graphc.schedule import cost
 from tests.backends.harness import link
 
@@ -92,3 +93,20 @@ def test_results_have_the_same_bits_when_one_thread_takes_every_part(allow, monk
     for result, alone, right in zip(shared, program(*feeds.values()), expected, strict=True):
         np.testing.assert_allclose(result, right, rtol=1e-9, atol=1e-11)
         np.testing.assert_array_equal(result, alone)
+
+
+@pytest.mark.parametrize("build", [batch_totals, long_reductions, tall_and_wide_products])
+def test_results_have_the_same_bits_when_a_program_runs_alone(allow, monkeypatch, build):
+    arenas, make = [], loaded._Arena
+    monkeypatch.setattr(loaded, "_Arena", lambda *args: arenas.append(make(*args)) or arenas[-1])
+    monkeypatch.setattr(cost, "FORK", 10.0)
+    fetches, feeds, expected = build(np.random.default_rng(0), 211)
+    allow(3)
+    program = graph.compile(fetches, list(feeds), backend="native")
+    shared = program(*feeds.values())
+    state = arenas[-1].words
+    state[State.ALONE] = 1
+    for result, alone, right in zip(shared, program(*feeds.values()), expected, strict=True):
+        np.testing.assert_allclose(result, right, rtol=1e-9, atol=1e-11)
+        np.testing.assert_array_equal(result, alone)
+    assert state[State.RUNS] == 1, "the second run was to be judged"
