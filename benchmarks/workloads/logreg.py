@@ -10,7 +10,11 @@ from benchmarks.workload import Arrays, Call, Data
 from graphc import graph
 
 SIZE = {"batch": 200_000, "features": 32}
-SWEEP = [{"batch": 1000, "features": 50}, {"batch": 30_011, "features": 300}]
+SWEEP = [
+    {"batch": 17, "features": 30_000},
+    {"batch": 1000, "features": 50},
+    {"batch": 30_011, "features": 300},
+]
 CUDA = {"batch": 8_000_000}
 
 

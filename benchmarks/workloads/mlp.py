@@ -7,7 +7,13 @@ from benchmarks.workload import Call, Data
 from benchmarks.workloads import _layers as layers
 
 SIZE = {"batch": 256, "width": 512}
-SWEEP = [{"batch": 1, "width": 300}, {"batch": 17, "width": 100}, {"batch": 1000, "width": 300}]
+SWEEP = [
+    {"batch": 1, "width": 50},
+    {"batch": 1, "width": 300},
+    {"batch": 17, "width": 100},
+    {"batch": 17, "width": 1000},
+    {"batch": 1000, "width": 300},
+]
 CUDA = {"batch": 8192, "width": 4096}
 RATE = 0.01
 
@@ -29,4 +35,4 @@ def on_torch(system: Torch, data: Data) -> Call:
 
 
 def on_pytensor(system: PyTensor, data: Data) -> Call:
-    return system.sgd(layers.pytensor_classifier, data, RATE)
+    return system.sgd(layers.pytensor_classifier, data, RATE, mode="NUMBA")

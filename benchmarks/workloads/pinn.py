@@ -35,11 +35,14 @@ def on_jax(system: Jax, data: Data) -> Call:
     import jax
     import jax.numpy as jnp
 
-    # Forward over reverse on the whole batch is many times faster than vmap of jax.hessian.
+    # Forward over forward beats forward over reverse, and vmap of jax.hessian by many times.
     def curvature(p: Arrays, x: Any, axis: int) -> Any:
-        slope = jax.grad(lambda x: layers.mlp(p, x, jnp.tanh).sum())
         direction = jnp.zeros_like(x).at[:, axis].set(1)
-        return jax.jvp(slope, (x,), (direction,))[1][:, axis]
+
+        def derivative(function: Any) -> Any:
+            return lambda x: jax.jvp(function, (x,), (direction,))[1]
+
+        return derivative(derivative(lambda x: layers.mlp(p, x, jnp.tanh)))(x)[:, 0]
 
     def loss(p: Arrays, x: Any, source: Any) -> Any:
         return ((curvature(p, x, 0) + curvature(p, x, 1) - source) ** 2).mean()
@@ -75,4 +78,4 @@ def on_pytensor(system: PyTensor, data: Data) -> Call:
         laplacian = pt.grad(slope[:, 0].sum(), x)[:, 0] + pt.grad(slope[:, 1].sum(), x)[:, 1]
         return pt.grad(((laplacian - source) ** 2).mean(), list(p.values()))
 
-    return system.compile(gradient, data)
+    return system.compile(gradient, data, mode="NUMBA")
