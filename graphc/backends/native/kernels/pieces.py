@@ -16,6 +16,8 @@ from graphc.backends.native.kernels.blocking import Blocking
 from graphc.backends.native.kernels.loops import PARAMS, Loops, Share, Span, units
 from graphc.backends.native.records import SLICES
 
+_TILES_PER_SLAB = 8  # With fewer, slabs are too unequal.
+
 
 class Piece(NamedTuple):
     """Whole tiles in one band of one of a kernel's products."""
@@ -42,11 +44,26 @@ def for_each_piece(loops: Loops, plan: Blocking, emit: Callable[[Loops, Piece], 
             left, right = inner.const(0), own.extent(plan.lane)
         emit(own, Piece(product, (top, bottom), (left, right)))
     shape = (products, rows, columns, plan.height, plan.step, plan.band // plan.lanes // plan.step)
-    fn.call(_divider(fn, plan.lanes), *fn.params, fn.address(inner.symbol), *shape)
+    slant = _slant(loops, plan)
+    fn.call(_divider(fn, plan.lanes), *fn.params, fn.address(inner.symbol), *shape, slant)
+
+
+def _slant(loops: Loops, plan: Blocking) -> Value:
+    """How many times over the rows count, in the choice of slabs.
+
+    A total over a few examples is larger than its factors, and the map that reads it next is
+    divided by rows. With the same cut, each thread finds its part in its own cache.
+    """
+    fn, kernel = loops.fn, loops.kernel
+    if all(store.mode != "accumulate" for store in kernel.stores):
+        return fn.const(1)
+    depth = fn.maximum(loops.extent(*kernel.axes_of("reduced")), 1)
+    is_tall = loops.extent(*plan.rows) >= loops.share.stretches * (_TILES_PER_SLAB * plan.height)
+    return fn.select(is_tall, loops.extent(plan.lane) // (2 * depth) + 1, 1)
 
 
 def _divider(caller: Function, lanes: int) -> Symbol:
-    """`divide(*arguments, piece, products, rows, columns, height, vectors, panels)`.
+    """`divide(*arguments, piece, products, rows, columns, height, vectors, panels, slant)`.
 
     It calls `piece(*arguments, product, top, bottom, left, right)`, where the `arguments` are a
     kernel's. It shares out tiles of `height` rows by `vectors`, the plan's step, and takes a column
@@ -55,11 +72,11 @@ def _divider(caller: Function, lanes: int) -> Symbol:
     module, name = caller.module, f"divide.{lanes}"
     if name in module.symbols:
         return module.symbols[name]
-    kinds: list[Type] = [*PARAMS, POINTER, *[INT64] * 6]
+    kinds: list[Type] = [*PARAMS, POINTER, *[INT64] * 7]
     with module.function(name, kinds, internal=True) as fn:
-        *arguments, piece, products, rows, columns, height, vectors, panels = fn.params
+        *arguments, piece, products, rows, columns, height, vectors, panels, slant = fn.params
         share = Share(*arguments[-4:-1])
-        slabs = _slabs(share.stretches, rows, products * columns)
+        slabs = _slabs(share.stretches, rows * slant, products * columns)
         tiles, across = units(rows, height * slabs), units(columns, lanes)
         # A part that is narrower than a band reads the left factor again; a lower one, the right.
         is_tall = (across <= vectors * panels) & (tiles * height > columns)
