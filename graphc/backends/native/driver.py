@@ -34,7 +34,7 @@ _GRANULE = 16
 
 
 def define(module: Module, hasty: Module) -> None:
-    """Adds the driver. What a short run never calls goes to `hasty`, which is not optimised."""
+    """Adds the driver. What only long or divided runs call goes to `hasty`, unoptimised."""
     balancing.define(hasty)
     trials.define(hasty)
     functions: list[tuple[Callable[..., None], int, int, Module]] = [

@@ -1,6 +1,6 @@
 """Finds out whether a short program is quicker on the caller's thread alone.
 
-No model can tell: the cost of moving a cache line between cores, or of waking one, varies tenfold
+No model can tell: the cost of moving a cache line between cores, or of waking one, varies widely
 with the machine, and on a shared one from second to second. So a program keeps to one way, and now
 and then tries the other. Alone, it still takes the same parts, and so gives the same bits.
 

@@ -59,13 +59,14 @@ class Term:
         accurate.
         """
         adds = function(node) in ("add", "subtract")
+        is_sum, is_node = adds or _sums(node), [factor.node is node for factor in self.factors]
+        # A product of two sums, multiplied out, loses the digits that cancel in both.
+        if is_sum and (sum(is_node) > 1 or not self._is_inside[is_node.index(True)]):
+            return None
         term = self.copy()
         term.opened.append(node)
-        if adds or _sums(node):
-            # A product of two sums, multiplied out, loses the digits that cancel in both.
-            term._is_inside = [factor.node is node for factor in self.factors]
-            if self.count(node) > 1 or not self._is_inside[term._is_inside.index(True)]:
-                return None
+        if is_sum:
+            term._is_inside = is_node
         if getattr(node.op, "over_batch", False):
             # With no examples the term is 0, which would hide an outer factor: a mean's 1 / 0.
             if self.summed is not None or self.type.batch is not None or len(self.factors) > 1:
