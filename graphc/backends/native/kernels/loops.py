@@ -127,8 +127,14 @@ class Loops:
     def is_chain(self, terms: Sequence[int]) -> bool:
         """Whether the terms hold a few functions of floats, whose steps wait for each other."""
         chosen = [self.kernel.terms[term] for term in terms]
-        is_small = cost.arithmetic(chosen) <= _LONGEST_CHAIN and not self.outlines
-        return is_small and any(cost.is_long(x) and x.dtype.kind == "f" for x in chosen)
+        fits = cost.of_function("exp") <= cost.arithmetic(chosen) <= _LONGEST_CHAIN
+        waits = any((cost.is_long(x) or x.op == "sqrt") and x.dtype.kind == "f" for x in chosen)
+        return fits and waits and not self.outlines
+
+    def fitted(self, count: Value) -> int:
+        """The lanes that hold `count` elements. Zen 4 takes half a register in half the time."""
+        fits = count.constant is not None and 2 * count.constant <= self.lanes
+        return self.lanes // 2 if fits and self.fn.target.has_masks else self.lanes
 
     def blocks(
         self,
@@ -147,7 +153,8 @@ class Loops:
         size = None if extent.constant is None else int(extent.constant)
         is_ragged = size is None or (size > lanes and size % lanes)
         # One masked loop is the least code, but it takes only a register at a time.
-        is_unrolled = lanes > narrow and (size is None or size >= _WORTH_A_COPY * lanes)
+        points = self.extent(*range(len(self.kernel.axes))).constant
+        is_unrolled = lanes > narrow and (points is None or points >= _WORTH_A_COPY * lanes)
         if is_ragged and fn.target.has_masks and not is_short and not is_unrolled:
             yield from self.masked(axis, start, stop, narrow)
             return
@@ -158,7 +165,7 @@ class Loops:
         if size is None:
             yield from self.masked(axis, fn.maximum(start, whole), stop, narrow)
         elif rest := size % lanes:
-            width = max(narrow, 1 << (rest - 1).bit_length())
+            width = max(min(narrow, self.fitted(fn.const(rest))), 1 << (rest - 1).bit_length())
             mask = None if rest == width else fn.vector([n < rest for n in range(width)], BOOL)
             with ExitStack() as stack:
                 if within is not None:

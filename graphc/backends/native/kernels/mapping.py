@@ -105,7 +105,7 @@ class _Map:
         if number is None:
             return False
         axis = self.kernel.axes[number]
-        is_long = axis.batched or axis.size >= UNROLLED * self.loops.lanes
+        is_long = axis.batched or axis.size > (UNROLLED - 1) * self.loops.lanes
         return is_long and self.loops.is_chain(terms)
 
     def emit(self) -> None:
@@ -221,11 +221,11 @@ class _Map:
         return self.loops.blocks(axis, extent, lanes, self.is_short, self.ranges.get(axis))
 
     def _totals(self, lanes: int) -> dict[int, Variable[Value]]:
-        fn = self.fn
-        return {
-            number: fn.var(fn.const(identity(term.params[0], term.dtype), term.dtype, lanes))
-            for number, term in self.reductions.items()
-        }
+        return {number: self.fn.var(self._identity(number, lanes)) for number in self.reductions}
+
+    def _identity(self, number: int, lanes: int) -> Value:
+        term = self.reductions[number]
+        return self.fn.const(identity(term.params[0], term.dtype), term.dtype, lanes)
 
     def _step(self, counters: Counters, block: Block, totals: dict[int, Variable[Value]]) -> None:
         """One turn of the innermost loop. Away from a padding's edges it needs no masks."""
@@ -317,7 +317,7 @@ class _Map:
     def _row(self, counters: Counters) -> dict[int, Value]:
         """The reductions of one result, still spread over the lanes of one register."""
         lane, lanes = self.kernel.lane, self.loops.lanes
-        widths = [lanes << shift for shift in range((self.width // lanes).bit_length())]
+        widths = [lanes // 2 << shift for shift in range((2 * self.width // lanes).bit_length())]
         totals = {width: self._totals(width) for width in widths}
         used = {}
         with self.loops.nest([n for n in self.reduced if n != lane], self.ranges) as more:
@@ -327,6 +327,8 @@ class _Map:
         results = {}
         for number in self.reductions:
             wide = [own[number].get() for own in (used or totals).values()]
+            idle = self._identity(number, lanes // 2)
+            wide = [self.fn.concatenate([x, idle]) if x.lanes < lanes else x for x in wide]
             parts = [x.part(start, lanes) for x in wide for start in range(0, x.lanes, lanes)]
             results[number] = functools.reduce(self._reducer(number), parts)
         return results
@@ -336,11 +338,11 @@ class _Map:
 
     def _tree(self, number: int, rows: list[Value]) -> Value:
         """Lane i of the result is the reduction of `rows[i]`."""
-        lanes = rows[0].lanes
+        count, lanes = len(rows), rows[0].lanes
         even, odd = (range(start, 2 * lanes, 2) for start in (0, 1))
         for _ in range(lanes.bit_length() - 1):
             rows = [
                 self._reducer(number)(self.fn.shuffle(a, b, even), self.fn.shuffle(a, b, odd))
-                for a, b in zip(rows[::2], rows[1::2])
+                for a, b in zip(rows[::2], rows[1::2] or rows)
             ]
-        return self.fn.concatenate(rows)
+        return self.fn.concatenate(rows).part(0, count)

@@ -156,6 +156,7 @@ class _Product:
             plan.height,
             vectors=len(panel.masks),
             masked=masked,
+            last=loops.fitted(panel.columns - (len(panel.masks) - 1) * plan.lanes),
             # Where masks are cheap, all products take them, and so share their tiles.
             masks_sums=masked > 0 and (plan.home is not None or self.fn.target.has_masks),
             depth=len(plan.inside),

@@ -40,6 +40,8 @@ class Tiles(NamedTuple):
     vectors: int
     masked: int
     """How many of the last vectors may be partly used."""
+    last: int
+    """The lanes of the last vector."""
     masks_sums: bool
     """Whether the sums' rows may lack the room for whole vectors."""
     depth: int
@@ -80,9 +82,10 @@ class _Emitter:
         self.rows, self.pitch, self.columns, self.resumes, *depth = numbers
         self.depth = list(zip(depth[::3], depth[1::3], depth[2::3]))
         whole = form.vectors - form.masked
+        self.widths = [self.lanes] * (form.vectors - 1) + [form.last]
         self.masks = [
-            None if vector < whole else first_lanes(self.columns - vector * self.lanes, self.lanes)
-            for vector in range(form.vectors)
+            None if vector < whole else first_lanes(self.columns - vector * self.lanes, width)
+            for vector, width in enumerate(self.widths)
         ]
 
     def emit(self) -> None:
@@ -114,20 +117,20 @@ class _Emitter:
     def _tile(self, row: Value, height: int, sums: Pointer) -> list[list[Variable[Value]]]:
         fn, lanes, dtype = self.fn, self.lanes, self.form.dtype
         offsets = self._offsets(row, range(height))
-        totals = [[fn.var(fn.const(0, dtype, lanes)) for _ in self.masks] for _ in offsets]
+        totals = [[fn.var(fn.const(0, dtype, width)) for width in self.widths] for _ in offsets]
         is_whole = height == self.form.height
         pauses: _Pauses = nullcontext
         if self.form.grants and is_whole:
             pauses = partial(self._pauses, sums, fn.var(fn.const(0)))
         with self._steps(pauses, offsets[-1] if is_whole else None) as (left, right):
             vectors = [
-                right.offset(vector * lanes, dtype).load(dtype, lanes, mask)
-                for vector, mask in enumerate(self.masks)
+                right.offset(vector * lanes, dtype).load(dtype, width, mask)
+                for vector, (width, mask) in enumerate(zip(self.widths, self.masks))
             ]
             for offset, line in zip(offsets, totals):
-                factor = left.offset(offset).load(dtype).splat(lanes)
+                factor = left.offset(offset).load(dtype).splat(self.widths[0])
                 for vector, total in zip(vectors, line):
-                    total.set(fn.fma(factor, vector, total.get()))
+                    total.set(fn.fma(factor.part(0, vector.lanes), vector, total.get()))
         return totals
 
     def _joined_tile(self, row: Value, joining: Joining) -> list[list[Variable[Value]]]:
@@ -144,7 +147,7 @@ class _Emitter:
                 factor = joining.left(left.offset(offset).load(dtype, joining.size), lanes)
                 for vector, total in zip(vectors, line):
                     total.set(fn.fma(factor, vector, total.get()))
-        lines = (joining.sums([x.get() for x in line], self.lanes) for line in totals)
+        lines = (joining.sums([x.get() for x in line], self.form.last) for line in totals)
         return [[fn.var(x)] for line in lines for x in line]
 
     def _offsets(self, first: Value, rows: range) -> list[Value]:
@@ -215,6 +218,6 @@ class _Emitter:
         # All loads come first: one that met the spare lanes of a masked store would wait for it.
         with fn.if_(self.resumes != 0):
             for cell, total, mask in cells:
-                total.set(cell.load(form.dtype, self.lanes, mask) + total.get())
+                total.set(cell.load(form.dtype, total.get().lanes, mask) + total.get())
         for cell, total, mask in cells:
             cell.store(total.get(), mask)
