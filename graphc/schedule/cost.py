@@ -12,7 +12,7 @@ from graphc.schedule.plan import HostCall, Launch, Machine, Step, Sweep, repeate
 # Cycles for one vector. Any other operation takes `_SIMPLE`.
 _SIMPLE = 0.5
 _CYCLES = {
-    **dict.fromkeys(["literal", "number"], 0.0),
+    **dict.fromkeys(["literal", "number", "factor"], 0.0),
     **dict.fromkeys(["divide", "sqrt"], 5.0),
     **dict.fromkeys(["exp", "expm1", "log", "log1p", "sigmoid", "tanh", "erf"], 12.0),
     **dict.fromkeys(["sin", "cos", "softplus", "logaddexp"], 20.0),

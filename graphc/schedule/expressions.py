@@ -12,8 +12,9 @@ from graphc.schedule import affine
 from graphc.schedule.affine import BATCH_AXIS, INDEX, ZERO, Affine, Coordinates, along
 from graphc.schedule.draft import Draft, Element
 from graphc.schedule.kernel import LONGEST_FLOAT32_DOT, Store
+from graphc.schedule.outer_products import Factor
 from graphc.schedule.places import Places
-from graphc.schedule.plan import Place, Reference
+from graphc.schedule.plan import Lengths, Place, Reference
 from graphc.schedule.prepare import Copy, Total, is_matrix_product, labels_of
 from graphc.schedule.residence import is_cheaper_again
 
@@ -86,7 +87,7 @@ class Expressions:
 
     def _rearranged(self, node: Node, place: Place) -> Draft:
         """Runs over the input's axes, so that it can join the kernel that makes the input."""
-        (x,) = node.inputs
+        x = node.inputs[0]
         draft = Draft(node, x.batched)
         at = draft.span(x.shape)
         if isinstance(node.op, ops.BatchToAxisOp):
@@ -94,6 +95,9 @@ class Expressions:
         else:
             target = affine.reshape(at, x.shape, node.shape)
             place.buffer.is_row_major |= affine.spans_axes(x.shape, node.shape)
+        if isinstance(node.op, Factor):
+            draft.lengths, draft.is_closed = Lengths(most=node.op.size), True
+            place.buffer.is_row_major = True
         _store(draft, place.element(target), self._value(draft, x, at))
         return draft
 
@@ -216,14 +220,28 @@ class Expressions:
         return draft.term("where", INT64, is_out, zero, index)
 
     def _total(self, draft: Draft, node: Node, kind: str, at: Coordinates) -> int:
-        (x,) = node.inputs
+        x = node.inputs[0]
         partial = self.places.of(x).buffer
         parts = draft.operand(Reference(self.places.parts[x], (ZERO,)))
         operand = draft.operand(Place(partial, (along(INDEX),)).element(at))
         count = draft.term("load", INT64, operand=parts)
-        term = draft.term("total", partial.dtype, count, operand=operand, params=(kind,))
+        args = (count, *self._factors(draft, node, at))
+        term = draft.term("total", partial.dtype, *args, operand=operand, params=(kind,))
         draft.reads.append(Element(x, at, term))
         return draft.cast(term, node.dtype)
+
+    def _factors(self, draft: Draft, total: Node, at: Coordinates) -> Iterator[int]:
+        """The batch's length and the factors of one element, if a Total has them."""
+        if len(total.inputs) == 1:
+            return
+        product, length, *factors = total.inputs
+        yield self._value(draft, length, (ZERO,))
+        operands, output = labels_of(product)
+        for labels, x in zip(operands, factors):
+            own = (ZERO, along(INDEX), *(at[1 + output.index(label)] for label in labels))
+            operand = draft.operand(self.places.of(x).element(own))
+            draft.reads.append(Element(x, own, draft.term("factor", x.dtype, operand=operand)))
+            yield draft.reads[-1].term
 
 
 def _store(draft: Draft, target: Reference, value: int, outer: bool = False) -> None:

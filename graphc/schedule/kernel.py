@@ -22,6 +22,9 @@ class Term(NamedTuple):
     - "load": the operand's element. With an argument, 0 where that is false, and nothing is read.
     - "gather": the operand's element at the index `args[0]`.
     - "total": the operand's elements at the first `args[0]` indices, reduced by `params[0]`.
+      With three more arguments, a batch's length and two factors, it is instead the sum of those
+      factors' products at each example's index, if the examples are few.
+    - "factor": no value, but an operand that a total reads.
     - "reduce": the product of `args`, reduced by `params[0]` over the kernel's reduced axes.
     """
 

@@ -69,7 +69,8 @@ def lay_out(draft: Draft, tile: int, machine: Machine, hoisting: Hoisting | None
     most = cycles / examples * (tile if BATCH_AXIS in kinds else 1) + cost.fixed_cycles(kernel)
     parts = draft.parts if draft.reduces else None
     kernel = kernel._replace(is_divisible=most > 2 * cost.FORK, shares_reduction=parts is not None)
-    launch = Launch(kernel, operands, draft.nodes, cycles / examples, draft.once, parts)
+    each = cycles / examples
+    launch = Launch(kernel, operands, draft.nodes, each, draft.once, parts, draft.lengths)
     if hoisting is not None and hoisting.is_possible(kernel, operands):
         hoisting.apply(launch)
     return launch
@@ -201,7 +202,7 @@ def _fold(kernel: Kernel, machine: Machine) -> int | None:
     pairs = [(access.strides[fold], access.strides[lane]) for access in kernel.accesses]
     dense = [store.operand for store in kernel.stores if store.mode != "fault"]
     dense += [term.operand for term in kernel.terms if term.op == "load" and term.args]
-    close = [term.operand for term in kernel.terms if term.op in ("load", "total")]
+    close = [term.operand for term in kernel.terms if term.op in ("load", "total", "factor")]
     if any(term.op == "gather" for term in kernel.terms) or kernel.axes_of("serial"):
         return None
     is_close = all(0 <= pairs[x][0] <= 2 * size and 0 <= pairs[x][1] <= 1 for x in close)

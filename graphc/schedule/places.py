@@ -14,8 +14,10 @@ _SMALL_PRODUCT = 1024
 class Places:
     """Where the nodes of one graph lie. A loop's body has its own, made by `inner`."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, may_factor: bool) -> None:
         self.threads = threads
+        self.may_factor = may_factor
+        """Whether a partial result may lie in memory as its factors."""
         self.fault = Buffer((), INT64, role="fault")
         self.checks: list[Node] = []
         self.parts: dict[Node, Buffer] = {}
@@ -25,7 +27,7 @@ class Places:
 
     def inner(self) -> Places:
         """Fresh places within the same plan. Two loops may have one body."""
-        other = Places(self.threads)
+        other = Places(self.threads, self.may_factor)
         other.fault, other.checks, other._sizes = self.fault, self.checks, self._sizes
         return other
 

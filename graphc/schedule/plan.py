@@ -134,6 +134,17 @@ class Operand(NamedTuple):
         return dict(self.moves).get(Register.START, 0)
 
 
+class Lengths(NamedTuple):
+    """The batches that a kernel of a sweep runs for, by their numbers of examples."""
+
+    fewest: int = 0
+    most: int | None = None
+
+    def include(self, length: int) -> bool:
+        """Whether it runs for a batch of this length."""
+        return self.fewest <= length and (self.most is None or length <= self.most)
+
+
 @dataclass(eq=False)
 class Launch:
     """A kernel on its operands."""
@@ -147,6 +158,7 @@ class Launch:
     """Whether it runs only before the first tile of a part of the batch."""
     parts: Buffer | None = None
     """Takes the number of partial results, if the kernel shares its reduction."""
+    lengths: Lengths = field(default_factory=Lengths)
     numbers: tuple[bytes, ...] = ()
 
 
@@ -198,6 +210,8 @@ class Commit:
 class Pending:
     """A kernel that is still being scheduled."""
 
+    lengths = Lengths()
+
 
 Step: TypeAlias = Launch | HostCall | Loop | Sweep | Commit | Pending
 
@@ -228,9 +242,9 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
 
 
 def repeated(steps: Sequence[Step], turns: int = 1) -> Iterator[tuple[Step, int]]:
-    """The steps that are not loops, with the number of times that each runs."""
+    """The steps that are not loops, with the number of times that each runs for a long batch."""
     for step in steps:
         if isinstance(step, Loop):
             yield from repeated(step.steps, turns * step.length)
-        else:
+        elif not isinstance(step, Launch | Pending) or step.lengths.most is None:
             yield step, turns

@@ -28,7 +28,7 @@ def schedule(computation: Computation, machine: Machine) -> Plan:
     computation, rows = optimize(computation), None
     if not machine.is_dense:
         computation, rows = rows_as_batch(computation, machine.threads)
-    plan = _draft(computation, machine)
+    plan = _draft(computation, Places(machine.threads, not machine.is_dense and rows is None))
     assign_roles(plan.steps)
     if rows is not None:
         _fix_length(plan.steps, rows)
@@ -39,9 +39,8 @@ def schedule(computation: Computation, machine: Machine) -> Plan:
     return plan
 
 
-def _draft(computation: Computation, machine: Machine) -> Plan:
+def _draft(computation: Computation, places: Places) -> Plan:
     """The tree of steps, fused, with the Variables written at its end."""
-    places = Places(machine.threads)
     inputs = [Buffer(x.shape, x.dtype, x.batch, "input", x) for x in computation.inputs]
     outputs = [Buffer(x.shape, x.dtype, x.batch, "output") for x in computation.outputs]
     for node, buffer in zip(computation.inputs, inputs):

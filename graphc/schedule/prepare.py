@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from graphc.ir import Leaf, Node, Op, Output, Type, building, rebuild, with_inputs
 from graphc.ir.record import record
 from graphc.ops.primitives import BatchSizeOp, Contract, Reduce, ScanOp, ScatterOp
+from graphc.schedule.outer_products import factors
 from graphc.schedule.recomputing import recomputed
 
 # An unbatched reduction of at least so many elements, to few, is divided among threads.
@@ -27,16 +28,19 @@ class Copy(Op):
 
 @record
 class Total(Op):
-    """The reduction of the partial results that each thread leaves of its input."""
+    """The reduction of the partial results that each thread leaves of its first input.
+
+    Any others are that input's `outer_products.factors`.
+    """
 
     kind: str
 
-    def infer(self, x: Node) -> Type:
+    def infer(self, x: Node, *factors: Node) -> Type:
         return x.type
 
 
 def prepare(
-    results: Sequence[Node], others: Sequence[Node], is_swept: bool
+    results: Sequence[Node], others: Sequence[Node], is_swept: bool, may_factor: bool
 ) -> tuple[list[Node], list[Node]]:
     """Adds the Totals, and a Copy for each result that cannot be computed straight into place."""
     parts: dict[tuple[Node, int], Node] = {}
@@ -49,7 +53,8 @@ def prepare(
             node = _in_stages(node)
             if is_swept or not _leaves_partial_results(node):
                 return node
-            return Total(node.op.kind if isinstance(node.op, Reduce) else "sum")(node)
+            total = Total(node.op.kind if isinstance(node.op, Reduce) else "sum")
+            return total(node, *(factors(node) if may_factor else ()))
 
     roots = rebuild([*results, *others], with_total)
     roots = roots if is_swept else recomputed(roots)

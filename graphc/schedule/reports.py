@@ -54,6 +54,8 @@ def profile(
     ]
     for step, depth, (turns, examples) in _tree(plan.steps, sizes):
         if isinstance(step, Launch | HostCall):
+            if isinstance(step, Launch) and not step.lengths.include(examples):
+                continue
             spent = seconds[step]
             rate = _rate(step, examples, spent / max(turns, 1), peak) if spent > 0 else ""
             figures = f"{_time(spent)} {spent / (total or 1):5.0%} {rate:>19}"
@@ -82,7 +84,7 @@ def _tree(
 
 def _describe(step: Step) -> str:
     if isinstance(step, Launch):
-        return f"{_shape(step.kernel)}: {_names(step.nodes)}{_lines(step.nodes)}"
+        return f"{_shape(step.kernel)}{_when(step)}: {_names(step.nodes)}{_lines(step.nodes)}"
     if isinstance(step, HostCall):
         return f"host call, not generated code: {step.node.op.name}{_lines([step.node])}"
     if isinstance(step, Loop):
@@ -109,6 +111,11 @@ def _shape(kernel: Kernel) -> str:
         return f"{'product' if kernel.is_product else 'reduce'} {axes(False)} over {axes(True)}"
     is_scatter = any(store.mode == "scatter" for store in kernel.stores)
     return f"{'scatter' if is_scatter else 'map'} {axes(False)}"
+
+
+def _when(launch: Launch) -> str:
+    fewest, most = launch.lengths
+    return f", for {fewest} examples or more" if fewest else f", for up to {most}" if most else ""
 
 
 def _length(axis: Axis) -> str:

@@ -48,7 +48,7 @@ def _mark_wide_rows(product: Launch) -> None:
 
 def _streamed(sweep: Sweep) -> Iterator[tuple[Launch, int, Buffer]]:
     for step in walk(sweep.steps):
-        if isinstance(step, Launch) and not step.kernel.is_product:
+        if isinstance(step, Launch) and not step.kernel.is_product and step.lengths.most is None:
             for number, operand in enumerate(step.operands):
                 if operand.buffer and operand.pitch and operand.buffer.role != "output":
                     yield step, number, operand.buffer

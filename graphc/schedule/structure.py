@@ -11,9 +11,20 @@ from graphc.schedule.affine import Affine
 from graphc.schedule.draft import Draft
 from graphc.schedule.expressions import Expressions
 from graphc.schedule.fusion import Fusion
+from graphc.schedule.outer_products import FEW_EXAMPLES
 from graphc.schedule.phases import Phase, phases
 from graphc.schedule.places import Places
-from graphc.schedule.plan import Buffer, HostCall, Loop, Place, Register, Step, Sweep, register
+from graphc.schedule.plan import (
+    Buffer,
+    HostCall,
+    Lengths,
+    Loop,
+    Place,
+    Register,
+    Step,
+    Sweep,
+    register,
+)
 from graphc.schedule.prepare import Total, prepare
 from graphc.schedule.residence import stored_nodes
 
@@ -34,7 +45,8 @@ class Block:
         counter: int = Register.LOOPS,
     ) -> None:
         self.places, self.is_swept, self.counter = places, is_swept, counter
-        roots, self.others = prepare([node for node, _ in results], others, is_swept)
+        nodes = [node for node, _ in results]
+        roots, self.others = prepare(nodes, others, is_swept, places.may_factor)
         for root, (_, place) in zip(roots, results):
             places.put(root, place)
         nodes = topological([*roots, *self.others])
@@ -45,7 +57,7 @@ class Block:
         numbers = {node: n for n, phase in enumerate(self.phases) for node in phase.nodes}
         self.stored = stored_nodes(nodes, {*roots, *self.others}, numbers)
         self.expressions = Expressions(places, self.stored)
-        self.partial = {node.inputs[0] for node in nodes if isinstance(node.op, Total)}
+        self.partial = {node.inputs[0]: node for node in nodes if isinstance(node.op, Total)}
         self.parts: dict[Node, list[Node]] = {
             node: [] for node in nodes if node.type.parts or isinstance(node.op, ScanOp)
         }
@@ -77,6 +89,8 @@ class Block:
                 self.places.put_partial(node, sweep or Buffer((), INT64))
             earlier: list[Step] = []
             for draft in self.expressions.kernels(node):
+                if node in self.partial and self.partial[node].inputs[1:]:
+                    draft.lengths, draft.is_closed = Lengths(fewest=FEW_EXAMPLES + 1), True
                 after = earlier if isinstance(node.op, ScatterOp) else []
                 earlier = [fusion.add(draft, _reads(draft), results, after)]
 

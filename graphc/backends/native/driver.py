@@ -113,7 +113,7 @@ def _execute(fn: Function, state: Pointer, steps: Pointer, end: Pointer, cycles:
     Frame.SCRATCH.set(frame, State.SCRATCH.get(state))
     Frame.PATIENCE.set(frame, 1 << _POLL_SHIFT)
     Frame.ALONE.set(frame, 0)
-    for field in (Frame.EXAMPLES, Frame.FIRST, Frame.FOLLOWING):
+    for field in (Frame.EXAMPLES, Frame.FIRST, Frame.FOLLOWING, Frame.LENGTH):
         field.set(frame, 1)
     for register in (Register.THREAD, Register.PART, Register.START):
         _register(frame, int(register)).store(fn.const(0))
@@ -242,7 +242,9 @@ def _invoke_part(fn: Function, shared: Pointer, thread: Value, stretch: Value, p
 
 
 def _launch(fn: Function, step: Pointer, frame: Pointer) -> None:
-    with fn.if_(Launch.ONCE.get(step) > Frame.FIRST.get(frame)):
+    length = Frame.LENGTH.get(frame)
+    is_unsuited = (length < Launch.FEWEST.get(step)) | (length > Launch.MOST.get(step))
+    with fn.if_(is_unsuited | (Launch.ONCE.get(step) > Frame.FIRST.get(frame))):
         fn.ret()
     cycles = Launch.FIXED.get(step) + Launch.EACH.get(step) * Frame.EXAMPLES.get(frame)
     grain, place = Launch.GRAIN.get(step), Launch.PARTS.get(step)
@@ -338,6 +340,7 @@ def _tiles_part(fn: Function, shared: Pointer, thread: Value, stretch: Value, pa
 def _sweep(fn: Function, step: Pointer, frame: Pointer) -> None:
     """Gives each thread a stretch of the batch, if the batch is long enough for that."""
     size, share = _size(step, frame), Sweep.SHARE.get(step)
+    Frame.LENGTH.set(frame, size)
     threads = fn.minimum(Frame.THREADS.get(frame), size // fn.maximum(share, 1))
     with fn.if_((share == 0) | (size < Sweep.LEAST.get(step)) | (threads <= 1)):
         _partials(step, frame).store(fn.const(1))

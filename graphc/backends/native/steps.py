@@ -26,11 +26,11 @@ class Launch(Field):
     """GRAIN is the cycles that are worth a thread, or 0 if the kernel cannot be divided.
 
     It takes FIXED cycles, and EACH more for each example. No part of a stretch takes fewer than
-    LEAST_PART. CODE is a base's number. An operand is a base's number, an offset, a count, and that
-    many (register, stride).
+    LEAST_PART. It runs for a batch of FEWEST to MOST examples. CODE is a base's number. An operand
+    is a base's number, an offset, a count, and that many (register, stride).
     """
 
-    CODE, FIXED, EACH, ONCE, GRAIN, LEAST_PART, PARTS, OPERANDS, REST = range(3, 12)
+    CODE, FIXED, EACH, ONCE, FEWEST, MOST, GRAIN, LEAST_PART, PARTS, OPERANDS, REST = range(3, 14)
 
 
 class Loop(Field):
@@ -51,8 +51,8 @@ class Frame(Field):
 
     While it shares out a STEP, each stretch has PARTS. EXTENT is a stretch's examples in a sweep.
     In a launch it is the number of stretches, of which waves before this one took the EARLIER.
-    A thread that is ALONE takes all the parts itself.
+    A thread that is ALONE takes all the parts itself. LENGTH is that of a sweep's whole batch.
     """
 
     STATE, EXAMPLES, FIRST, FOLLOWING, THREADS, PATIENCE, SCRATCH = range(7)
-    STEP, PARTS, EXTENT, EARLIER, ALONE, REGISTERS = range(7, 13)
+    STEP, PARTS, EXTENT, EARLIER, ALONE, LENGTH, REGISTERS = range(7, 14)

@@ -23,6 +23,7 @@ from graphc.ir import DType
 from graphc.schedule import cost
 from graphc.schedule.kernel import Store, Term, needed
 from graphc.schedule.memory import CACHE_LINE
+from graphc.schedule.outer_products import FEW_EXAMPLES
 
 _PREFETCH_BYTES = 8192
 
@@ -79,8 +80,32 @@ class Body:
 
     def compute(self, number: int) -> None:
         """Adds a term to the `values`, which have its arguments."""
-        if number not in self.values:
-            self.values[number] = self._compute(self.kernel.terms[number])
+        term = self.kernel.terms[number]
+        if number not in self.values and term.op != "factor":
+            self.values[number] = self._total(term) if term.op == "total" else self._compute(term)
+
+    def _total(self, term: Term) -> Value:
+        parts, *factored = term.args
+        if not factored:
+            return self._of_parts(term, self.values[parts])
+        fn, length, lanes = self.fn, self.values[factored[0]], self.block.lanes
+        operands = [self.kernel.terms[factor].operand for factor in factored[1:]]
+        for operand in (term.operand, *operands):
+            self._offset(operand)  # Later terms may share it, so it cannot lie in a branch.
+        total = fn.var(fn.const(0, term.dtype, lanes))
+        with fn.if_(length > FEW_EXAMPLES):
+            total.set(self._of_parts(term, self.values[parts]).splat(lanes))
+        with fn.else_(), fn.loop(0, length) as example:
+            left, right = (self._load(x, term.dtype, example).splat(lanes) for x in operands)
+            total.set(fn.fma(left, right, total.get()))
+        return total.get()
+
+    def _of_parts(self, term: Term, parts: Value) -> Value:
+        total = self.fn.var(self._load(term.operand, term.dtype))
+        with self.fn.loop(1, parts) as part:
+            other = self._load(term.operand, term.dtype, part)
+            total.set(reduce(term.params[0], total.get(), other))
+        return total.get()
 
     def _compute(self, term: Term) -> Value:
         fn, args = self.fn, [self.values[arg] for arg in term.args]
@@ -97,12 +122,6 @@ class Body:
             return self._load(term.operand, term.dtype, condition=condition)
         if term.op == "gather":
             return self._load(term.operand, term.dtype, args[0])
-        if term.op == "total":
-            total = fn.var(self._load(term.operand, term.dtype))
-            with fn.loop(1, args[0]) as part:
-                other = self._load(term.operand, term.dtype, part)
-                total.set(reduce(term.params[0], total.get(), other))
-            return total.get()
         lanes = max(arg.lanes for arg in args)
         args = [arg.splat(lanes) for arg in args]
         if self.loops.outlines and cost.is_long(term) and not term.params:

@@ -84,7 +84,7 @@ class _Map:
         lane = self.kernel.lane
         if lane is None:
             return 1
-        if self._is_chain(self.inner, lane):
+        if self._is_chain(self.inner, lane) or any(x.op == "factor" for x in self.kernel.terms):
             return UNROLLED
         axis = self.kernel.axes[lane]
         if self.bounds and self.is_short and self._has_interior(UNROLLED):
