@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import math
+import pickle
 from collections.abc import Sequence
 
 from graphc.backends import cache
-from graphc.backends.native import jit, kernels
+from graphc.backends.native import cores, jit, kernels
 from graphc.backends.native.builder import Module
 from graphc.backends.native.target import Target
 from graphc.schedule.kernel import Kernel
@@ -18,6 +19,7 @@ from graphc.schedule.plan import Launch
 _MANY_TERMS = 2000
 _FEW_POINTS = 256
 _KERNELS_PER_OBJECT = 128
+_MOST_THREADS = 8  # Each takes memory of its own.
 
 
 class Code:
@@ -36,7 +38,7 @@ class Code:
         return str(self._module(list(self.names)))
 
     def objects(self) -> dict[str, bytes]:
-        """Object files that define every kernel, by their keys in the cache."""
+        """Bundles of object files that define every kernel, by their keys in the cache."""
         levels: dict[int, list[Kernel]] = {}
         for kernel in self.names:
             level = 0 if self.is_large and _is_brief(kernel) else jit.DEFAULT_LEVEL
@@ -50,12 +52,15 @@ class Code:
     def _object(self, some: Sequence[Kernel], level: int) -> tuple[str, bytes]:
         facts = [self.target, level, self.is_large, *((self.names[x], x) for x in some)]
         key = hashlib.sha256(repr(facts).encode()).hexdigest()
-        return key, cache.fetch(
-            key, lambda: jit.compile_object(str(self._module(some)), self.target, level)
-        )
+        return key, cache.fetch(key, lambda: self._compiled(some, level))
 
-    def _module(self, some: Sequence[Kernel]) -> Module:
-        module = Module(self.target)
+    def _compiled(self, some: Sequence[Kernel], level: int) -> bytes:
+        module = self._module(some, prefix=f"{self.names[some[0]]}.")
+        parts = module.parts(min(cores.thread_count(), _MOST_THREADS))
+        return pickle.dumps(jit.compile_objects(parts, self.target, level))
+
+    def _module(self, some: Sequence[Kernel], prefix: str = "") -> Module:
+        module = Module(self.target, prefix)
         for kernel in some:
             kernels.emit(module, self.names[kernel], kernel, is_frugal=self.is_large)
         return module

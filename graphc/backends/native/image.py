@@ -31,7 +31,7 @@ class Image(NamedTuple):
     """
 
     objects: dict[str, bytes]
-    """The object files, by their keys in the cache."""
+    """Pickled lists of object files, by their keys in the cache."""
     functions: list[str]
     constants: list[NDArray[Any]]
     steps: NDArray[np.int64]

@@ -6,16 +6,16 @@ import functools
 import re
 import threading
 import weakref
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Protocol
 
 from graphc.backends.native import elf
-from graphc.backends.native.llvm import binding, close_soon, exclusive
+from graphc.backends.native.llvm import binding, close_soon, emit_unlocked, exclusive
 from graphc.backends.native.target import Target, named
 from graphc.errors import BackendError
 
-__all__ = ["Job", "Library", "assembly", "compile_object", "load"]
+__all__ = ["Job", "Library", "assembly", "compile_object", "compile_objects", "load"]
 
 # Level 1 saves a tenth of the time, and costs 1% in speed. Level 0 keeps no loop in registers.
 DEFAULT_LEVEL = 2
@@ -30,6 +30,32 @@ def compile_object(ir: str, target: Target, level: int = DEFAULT_LEVEL) -> bytes
     """Generates an object file from IR as it stands: no optimisation pipeline runs."""
     with _parsed(ir, level) as module:
         return bytes(_machine(target, level).emit_object(module))
+
+
+def compile_objects(irs: Sequence[str], target: Target, level: int = DEFAULT_LEVEL) -> list[bytes]:
+    """`compile_object` of each, side by side on threads that share nothing of LLVM's."""
+    done: dict[int, bytes] = {}
+
+    def attempt(llvm: Any, number: int) -> None:
+        with (
+            suppress(Exception),
+            _module(llvm, irs[number], level) as module,
+            _new_machine(llvm, target, level) as machine,
+        ):
+            done[number] = emit_unlocked(machine, module)
+
+    with binding() as llvm, ExitStack() as threads:
+        machine = _machine(target, level)
+        for number in range(1, len(irs)):
+            thread = threading.Thread(target=attempt, args=(llvm, number), name="graphc compiler")
+            with suppress(RuntimeError):  # The system may refuse a thread.
+                thread.start()
+                threads.callback(thread.join)
+        if len(irs) > 1:
+            with suppress(Exception), _module(llvm, irs[0], level) as module:
+                done[0] = emit_unlocked(machine, module)
+    # What has failed is done again the plain way, which reports the cause.
+    return [done.get(n) or compile_object(ir, target, level) for n, ir in enumerate(irs)]
 
 
 class Job:
@@ -126,16 +152,18 @@ def _reporting(job: str) -> Iterator[Any]:
 
 @contextmanager
 def _parsed(ir: str, level: int) -> Iterator[Any]:
+    with _reporting("compile generated code") as llvm, _module(llvm, ir, level) as module:
+        yield module
+
+
+@contextmanager
+def _module(llvm: Any, ir: str, level: int) -> Iterator[Any]:
     if level == 0:
         # LLVM's fast selector folds a scalar's load into instructions that read a whole register's
         # worth, which faults at the end of a page. It leaves volatile loads alone.
         ir = re.sub(r"= load (?!atomic )", "= load volatile ", ir)
     # A context never forgets a constant or a type, so each module has its own.
-    with (
-        _reporting("compile generated code") as llvm,
-        llvm.create_context() as context,
-        llvm.parse_assembly(ir, context) as module,
-    ):
+    with llvm.create_context() as context, llvm.parse_assembly(ir, context) as module:
         yield module
 
 
@@ -145,6 +173,10 @@ def _machine(target: Target, level: int) -> Any:
         if target.architecture != named("host").architecture:
             llvm.initialize_all_targets()
             llvm.initialize_all_asmprinters()
-        return llvm.Target.from_triple(target.triple).create_target_machine(
-            target.cpu, target.features, opt=level, **_ADDRESSING
-        )
+        return _new_machine(llvm, target, level)
+
+
+def _new_machine(llvm: Any, target: Target, level: int) -> Any:
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, opt=level, **_ADDRESSING
+    )

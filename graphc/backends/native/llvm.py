@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import importlib
 from collections.abc import Iterable, Iterator
@@ -15,7 +16,7 @@ from graphc.backends import cache
 from graphc.backends.loading import compiling
 from graphc.errors import BackendError
 
-__all__ = ["binding", "check", "close_soon", "describe_host", "exclusive"]
+__all__ = ["binding", "check", "close_soon", "describe_host", "emit_unlocked", "exclusive"]
 
 _OLDEST_LLVM = 20  # That of llvmlite 0.45.
 _IDENTITY = "/sys/devices/system/cpu/modalias"  # On x86: maker, family, model and features.
@@ -53,6 +54,24 @@ def close_soon(resources: Iterable[Any]) -> None:
                 _unused.pop().close()
         finally:
             compiling.release()
+
+
+def emit_unlocked(machine: Any, module: Any) -> bytes:
+    """`machine.emit_object(module)`, where no other thread uses either, or the module's context.
+
+    llvmlite's lock guards LLVM's global context, and lets only one thread compile at a time. The
+    way round it is not public, so a caller must have another to fall back on if this raises.
+    """
+    ffi = _import_binding().ffi
+    with ffi.OutputString() as error:
+        buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)
+        if not buffer:
+            raise RuntimeError(str(error))
+    try:
+        start, size = ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
+        return ctypes.string_at(start, size)
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
 def describe_host() -> list[str]:

@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import functools
 import math
+import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -53,7 +54,7 @@ class Loaded:
 
     def __init__(self, image: Image, threads: int) -> None:
         self.image, self.threads = image, threads
-        self._library = jit.load(image.objects.values())
+        self._library = jit.load([x for own in image.objects.values() for x in pickle.loads(own)])
         self._fixed = [*map(address, image.constants), *map(self._library.address, image.functions)]
         self._arena = _Arena(image, self._fixed, threads)
         shared = support.library()

@@ -47,8 +47,8 @@ def calling(name):
     return compiled(module)
 
 
-def result(library):
-    return ctypes.CFUNCTYPE(ctypes.c_int64)(library.address("main"))()
+def result(library, name="main"):
+    return ctypes.CFUNCTYPE(ctypes.c_int64)(library.address(name))()
 
 
 def test_objects_are_linked_with_each_other(either_linker):
@@ -120,6 +120,42 @@ def test_code_is_compiled_meanwhile_or_else_when_it_is_needed(monkeypatch, has_t
     assert result(jit.load([good.result()])) == 5
     with pytest.raises(BackendError, match="compile"):
         bad.result()
+
+
+def long_module(count):
+    """Long functions that share a helper and a constant. `function{n}` gives `300 * n + 7`."""
+    module = Module(prefix="shared.")
+    with module.function("helper", [INT64], INT64, internal=True) as fn:
+        fn.ret(fn.params[0] + fn.address(module.constant(np.array([7]))).load(INT64))
+    for n in range(count):
+        with module.function(f"function{n}", [], INT64) as fn:
+            total = fn.call(module.symbols["helper"], 0)
+            for _ in range(300):
+                total += fn.address(module.constant(np.array([n]))).load(INT64)
+            fn.ret(total)
+    return module
+
+
+@pytest.mark.parametrize("lacking", ["nothing", "threads", "the way round the lock"])
+def test_the_parts_of_a_module_are_compiled_side_by_side(either_linker, monkeypatch, lacking):
+    def refuse(*_):
+        raise RuntimeError
+
+    if lacking == "threads":
+        monkeypatch.setattr(threading.Thread, "start", refuse)
+    elif lacking == "nothing":
+        monkeypatch.delattr(jit, "compile_object")
+    else:
+        monkeypatch.setattr(jit, "emit_unlocked", refuse)
+    parts = long_module(5).parts(3)
+    assert len(parts) == 3
+    library = jit.load(jit.compile_objects(parts, target.host()))
+    assert [result(library, f"function{n}") for n in range(5)] == [7, 307, 607, 907, 1207]
+
+
+def test_a_part_that_llvm_refuses_is_reported():
+    with pytest.raises(BackendError, match="compile"):
+        jit.compile_objects([*long_module(1).parts(1), "not IR"], target.host())
 
 
 @x86_linux
