@@ -37,7 +37,7 @@ class Draft(Pending):
         self.is_product = False
         self.is_closed = False
         """Whether it must not be merged with another."""
-        self.once = False
+        self.once = self.resumes = False
         self.parts: Buffer | None = None
         self._numbers: dict[Term | Reference, int] = {}
 

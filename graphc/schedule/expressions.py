@@ -15,7 +15,7 @@ from graphc.schedule.kernel import LONGEST_FLOAT32_DOT, Store
 from graphc.schedule.outer_products import Factor
 from graphc.schedule.places import Places
 from graphc.schedule.plan import Lengths, Place, Reference
-from graphc.schedule.prepare import Copy, Total, is_matrix_product, labels_of
+from graphc.schedule.prepare import Copy, FactoredTotal, Total, is_matrix_product, labels_of
 from graphc.schedule.residence import is_cheaper_again
 
 # A float32 sum of more terms than this is kept in float64.
@@ -225,15 +225,13 @@ class Expressions:
         parts = draft.operand(Reference(self.places.parts[x], (ZERO,)))
         operand = draft.operand(Place(partial, (along(INDEX),)).element(at))
         count = draft.term("load", INT64, operand=parts)
-        args = (count, *self._factors(draft, node, at))
-        term = draft.term("total", partial.dtype, *args, operand=operand, params=(kind,))
+        factors = self._factors(draft, node, at) if isinstance(node.op, FactoredTotal) else ()
+        term = draft.term("total", partial.dtype, count, *factors, operand=operand, params=(kind,))
         draft.reads.append(Element(x, at, term))
         return draft.cast(term, node.dtype)
 
     def _factors(self, draft: Draft, total: Node, at: Coordinates) -> Iterator[int]:
-        """The batch's length and the factors of one element, if a Total has them."""
-        if len(total.inputs) == 1:
-            return
+        """The batch's length, and the factors of one element."""
         product, length, *factors = total.inputs
         yield self._value(draft, length, (ZERO,))
         operands, output = labels_of(product)

@@ -69,8 +69,8 @@ def lay_out(draft: Draft, tile: int, machine: Machine, hoisting: Hoisting | None
     most = cycles / examples * (tile if BATCH_AXIS in kinds else 1) + cost.fixed_cycles(kernel)
     parts = draft.parts if draft.reduces else None
     kernel = kernel._replace(is_divisible=most > 2 * cost.FORK, shares_reduction=parts is not None)
-    each = cycles / examples
-    launch = Launch(kernel, operands, draft.nodes, each, draft.once, parts, draft.lengths)
+    launch = Launch(kernel, operands, draft.nodes, cycles / examples, draft.once, parts)
+    launch.resumes, launch.lengths = draft.resumes, draft.lengths
     if hoisting is not None and hoisting.is_possible(kernel, operands):
         hoisting.apply(launch)
     return launch

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from graphc.ir import Batch, Constant, Node, Variable
 from graphc.ir.dtypes import FLOAT32, FLOAT64, INT64
 from graphc.ops.primitives import BatchSizeOp, Reduce, ScatterOp
-from graphc.schedule.plan import MOST_PARTS, Buffer, Place, Register, register
+from graphc.schedule.plan import MOST_PARTS, Buffer, Machine, Place, Register, register
 
 # A thread's running float32 product is kept in float64 up to this size, where that is free.
 _SMALL_PRODUCT = 1024
@@ -14,10 +16,10 @@ _SMALL_PRODUCT = 1024
 class Places:
     """Where the nodes of one graph lie. A loop's body has its own, made by `inner`."""
 
-    def __init__(self, threads: int, may_factor: bool) -> None:
-        self.threads = threads
-        self.may_factor = may_factor
-        """Whether a partial result may lie in memory as its factors."""
+    def __init__(self, machine: Machine, has_rows: bool) -> None:
+        self.machine = machine
+        self.has_rows = has_rows
+        """Whether the scheduler has made the batch of an axis, so that no run tells its length."""
         self.fault = Buffer((), INT64, role="fault")
         self.checks: list[Node] = []
         self.parts: dict[Node, Buffer] = {}
@@ -27,7 +29,7 @@ class Places:
 
     def inner(self) -> Places:
         """Fresh places within the same plan. Two loops may have one body."""
-        other = Places(self.threads, self.may_factor)
+        other = Places(self.machine, self.has_rows)
         other.fault, other.checks, other._sizes = self.fault, self.checks, self._sizes
         return other
 
@@ -35,17 +37,19 @@ class Places:
         """Settles where a node lies."""
         self._places[node] = place
 
-    def put_partial(self, node: Node, parts: Buffer) -> None:
-        """Gives a reduction room for one result from each part of the work."""
+    def put_partial(self, nodes: Sequence[Node], parts: Buffer) -> None:
+        """Gives a reduction, or a pool of them, room for one result from each part of the work."""
+        node, threads = nodes[0], self.machine.threads
         dtype = node.dtype
         if dtype == FLOAT32 and not isinstance(node.op, ScatterOp):
             is_wide = node.op.kind == "sum" if isinstance(node.op, Reduce) else None
             if is_wide or (is_wide is None and node.size <= _SMALL_PRODUCT):
                 dtype = FLOAT64
-        count = self.threads * MOST_PARTS if self.threads > 1 else 1
+        count = threads * MOST_PARTS if threads > 1 else 1
         buffer = Buffer((count, *node.shape), dtype, leading=1)
-        self.put(node, Place(buffer, (register(Register.PART),)))
-        self.parts[node] = parts
+        for node in nodes:
+            self.put(node, Place(buffer, (register(Register.PART),)))
+            self.parts[node] = parts
 
     def of(self, node: Node) -> Place:
         """Where a node lies; in a new buffer, if that is not settled."""

@@ -28,7 +28,7 @@ def schedule(computation: Computation, machine: Machine) -> Plan:
     computation, rows = optimize(computation), None
     if not machine.is_dense:
         computation, rows = rows_as_batch(computation, machine.threads)
-    plan = _draft(computation, Places(machine.threads, not machine.is_dense and rows is None))
+    plan = _draft(computation, Places(machine, has_rows=rows is not None))
     assign_roles(plan.steps)
     if rows is not None:
         _fix_length(plan.steps, rows)

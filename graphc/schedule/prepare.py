@@ -28,21 +28,26 @@ class Copy(Op):
 
 @record
 class Total(Op):
-    """The reduction of the partial results that each thread leaves of its first input.
-
-    Any others are that input's `outer_products.factors`.
-    """
+    """The reduction of the partial results that each thread leaves of its first input."""
 
     kind: str
 
-    def infer(self, x: Node, *factors: Node) -> Type:
+    def infer(self, x: Node, *others: Node) -> Type:
         return x.type
+
+
+@record
+class FactoredTotal(Total):
+    """A Total whose other inputs are the first one's `outer_products.factors`."""
 
 
 def prepare(
     results: Sequence[Node], others: Sequence[Node], is_swept: bool, may_factor: bool
-) -> tuple[list[Node], list[Node]]:
-    """Adds the Totals, and a Copy for each result that cannot be computed straight into place."""
+) -> list[Node]:
+    """The `results` and the `others`, with Totals, and a Copy of each result that needs one.
+
+    The rest can be computed straight into their places.
+    """
     parts: dict[tuple[Node, int], Node] = {}
 
     def with_total(node: Node, inputs: list[Node]) -> Node:
@@ -53,8 +58,9 @@ def prepare(
             node = _in_stages(node)
             if is_swept or not _leaves_partial_results(node):
                 return node
-            total = Total(node.op.kind if isinstance(node.op, Reduce) else "sum")
-            return total(node, *(factors(node) if may_factor else ()))
+            if may_factor and (others := factors(node)):
+                return FactoredTotal("sum")(node, *others)
+            return Total(node.op.kind if isinstance(node.op, Reduce) else "sum")(node)
 
     roots = rebuild([*results, *others], with_total)
     roots = roots if is_swept else recomputed(roots)
@@ -62,7 +68,7 @@ def prepare(
     for node in roots[: len(results)]:
         with building(node.provenance):
             placed[Copy()(node) if node in placed or _has_a_place(node) else node] = None
-    return list(placed), roots[len(results) :]
+    return [*placed, *roots[len(results) :]]
 
 
 def labels_of(node: Node) -> tuple[Sequence[Sequence[int]], Sequence[int]]:

@@ -25,7 +25,8 @@ from graphc.schedule.plan import (
     Sweep,
     register,
 )
-from graphc.schedule.prepare import Total, prepare
+from graphc.schedule.pooling import Pool, mark_resumed, pooled
+from graphc.schedule.prepare import FactoredTotal, Total, prepare
 from graphc.schedule.residence import stored_nodes
 
 
@@ -45,19 +46,22 @@ class Block:
         counter: int = Register.LOOPS,
     ) -> None:
         self.places, self.is_swept, self.counter = places, is_swept, counter
-        nodes = [node for node, _ in results]
-        roots, self.others = prepare(nodes, others, is_swept, places.may_factor)
+        has_caches = not places.machine.is_dense
+        may_factor = has_caches and not places.has_rows
+        roots = prepare([node for node, _ in results], others, is_swept, may_factor)
+        roots = pooled(roots) if has_caches else roots
+        self.others = roots[len(results) :]
         for root, (_, place) in zip(roots, results):
             places.put(root, place)
-        nodes = topological([*roots, *self.others])
+        nodes = topological(roots)
         self.phases = phases(nodes)
         if is_swept:
             swept = {node for phase in self.phases for node in phase.nodes}
             self.phases = [Phase(None, [node for node in nodes if node in swept])]
         numbers = {node: n for n, phase in enumerate(self.phases) for node in phase.nodes}
-        self.stored = stored_nodes(nodes, {*roots, *self.others}, numbers)
+        self.stored = stored_nodes(nodes, set(roots), numbers)
         self.expressions = Expressions(places, self.stored)
-        self.partial = {node.inputs[0]: node for node in nodes if isinstance(node.op, Total)}
+        self.totals = {x: node for node in nodes for x in _partials(node)}
         self.parts: dict[Node, list[Node]] = {
             node: [] for node in nodes if node.type.parts or isinstance(node.op, ScanOp)
         }
@@ -73,7 +77,8 @@ class Block:
             for node in nodes:
                 if node in self.stored and not isinstance(node.op, Output | BatchSizeOp):
                     self._add(node, fusion, parts if batch else None)
-            steps += [Sweep(batch, fusion.steps(), parts)] if batch else fusion.steps()
+            mark_resumed(own := fusion.steps())
+            steps += [Sweep(batch, own, parts)] if batch else own
         return steps
 
     def _add(self, node: Node, fusion: Fusion, sweep: Buffer | None) -> None:
@@ -85,11 +90,12 @@ class Block:
             call = HostCall(node, list(map(self.places.of, node.inputs)), outputs)
             fusion.add(call, node.inputs, results)
         else:
-            if node in self.partial:
-                self.places.put_partial(node, sweep or Buffer((), INT64))
+            total = self.totals.get(node)
+            if total is not None and node not in self.places.parts:
+                self.places.put_partial(_partials(total), sweep or Buffer((), INT64))
             earlier: list[Step] = []
             for draft in self.expressions.kernels(node):
-                if node in self.partial and self.partial[node].inputs[1:]:
+                if total is not None and isinstance(total.op, FactoredTotal):
                     draft.lengths, draft.is_closed = Lengths(fewest=FEW_EXAMPLES + 1), True
                 after = earlier if isinstance(node.op, ScatterOp) else []
                 earlier = [fusion.add(draft, _reads(draft), results, after)]
@@ -137,6 +143,11 @@ class Block:
             starts.append(fusion.add(step, _reads(draft), ()))
         loop = Loop(node, op.length, op.reverse, self.counter, body.steps())
         fusion.add(loop, [*sequences, *captures], self.parts[node], starts)
+
+
+def _partials(node: Node) -> Sequence[Node]:
+    """The inputs whose partial results a node adds up."""
+    return node.inputs if isinstance(node.op, Pool) else node.inputs[: isinstance(node.op, Total)]
 
 
 def _reads(draft: Draft) -> list[Node]:

@@ -30,7 +30,8 @@ class Launch(Field):
     is a base's number, an offset, a count, and that many (register, stride).
     """
 
-    CODE, FIXED, EACH, ONCE, FEWEST, MOST, GRAIN, LEAST_PART, PARTS, OPERANDS, REST = range(3, 14)
+    CODE, FIXED, EACH, ONCE, RESUMES, FEWEST, MOST = range(3, 10)
+    GRAIN, LEAST_PART, PARTS, OPERANDS, REST = range(10, 15)
 
 
 class Loop(Field):

@@ -142,7 +142,8 @@ def _step_table(layout: Layout, code: Code) -> NDArray[np.int64]:
             cycles = (cost.fixed_cycles(kernel), step.cycles) if is_batched else (step.cycles, 0)
             words.extend(map(math.ceil, cycles))
             grain = int(cost.FORK) if kernel.is_divisible else 0
-            words.extend([step.once, step.lengths.fewest, step.lengths.most or sys.maxsize])
+            fewest, most = step.lengths
+            words.extend([step.once, step.resumes, fewest, most or sys.maxsize])
             words.extend([grain, int(cost.least_part(kernel) or 0)])
             words.extend([place(step.parts), len(operands)])
             for base, offset, moves in map(layout.operand, operands):

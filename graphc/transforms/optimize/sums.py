@@ -59,7 +59,7 @@ def total(parts: list[Node]) -> Node:
 @SUMS.on("add", "subtract", reading=[*_LINEAR, "add", "subtract", "negative"])
 def like_terms(node: Node, readers: Readers) -> Node | None:
     """Addends that end in the same linear operation share it."""
-    if node.dtype.kind != "f" or _is_partial_sum(node, readers):
+    if node.dtype.kind != "f" or is_partial_sum(node, readers):
         return None
     parts = addends(node, readers)
     if sum(isinstance(x.op, _LINEAR) for x, _ in parts) < 2:
@@ -71,7 +71,8 @@ def like_terms(node: Node, readers: Readers) -> Node | None:
     return None
 
 
-def _is_partial_sum(node: Node, readers: Readers) -> bool:
+def is_partial_sum(node: Node, readers: Readers) -> bool:
+    """Whether the node's addends are among those of a longer sum."""
     while readers.once(node) and readers.of(node) and readers.of(node)[0].type == node.type:
         (node,) = readers.of(node)
         if function(node) != "negative":

@@ -1,0 +1,69 @@
+"""Lets the products that a sum adds up leave their partial results in one place.
+
+A weight that is used many times has a product for each use in its gradient. Apart, their results
+would crowd the cache, and the sum would have to read them all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from graphc.ir import Node, building, topological, with_inputs
+from graphc.ir.record import record
+from graphc.schedule.draft import Draft
+from graphc.schedule.phases import phases
+from graphc.schedule.plan import Buffer, Step
+from graphc.schedule.prepare import Total, is_matrix_product
+from graphc.transforms.forms import function
+from graphc.transforms.lower.rounds import Readers
+from graphc.transforms.optimize.sums import Addend, addends, is_partial_sum, total
+
+
+@record
+class Pool(Total):
+    """The Total of all its inputs, which are products of one sweep."""
+
+
+def pooled(roots: Sequence[Node]) -> list[Node]:
+    """The same roots, with a Pool for the Totals of each sum that can share one."""
+    nodes = topological(roots)
+    totals = {x for x in nodes if isinstance(x.op, Total) and is_matrix_product(x.inputs[0])}
+    readers = Readers(nodes if len(totals) > 1 else (), roots)
+    totals = {x for x in totals if readers.once(x) and any(map(_adds, readers.of(x)))}
+    if len(totals) < 2:
+        return list(roots)
+    sweeps = {x: number for number, phase in enumerate(phases(nodes)) for x in phase.nodes}
+    new: dict[Node, Node] = {}
+
+    def joined(group: Sequence[Addend]) -> Node:
+        first, negated = group[0]
+        node = Pool("sum")(*(new[x.inputs[0]] for x, _ in group)) if group[1:] else new[first]
+        return Addend(node, negated).signed()
+
+    for node in nodes:
+        new[node] = with_inputs(node, [new[x] for x in node.inputs])
+        if not _adds(node) or is_partial_sum(node, readers):
+            continue
+        groups: dict[Hashable, list[Addend]] = {}
+        for position, part in enumerate(addends(node, readers)):
+            x, negated = part
+            key = (sweeps[x.inputs[0]], x.type, negated) if x in totals else position
+            groups.setdefault(key, []).append(part)
+        if any(group[1:] for group in groups.values()):
+            with building(node.provenance):
+                new[node] = total(list(map(joined, groups.values())))
+    return [new[root] for root in roots]
+
+
+def mark_resumed(steps: Sequence[Step]) -> None:
+    """Has each product of a sweep add to what an earlier one of its Pool has left."""
+    begun: set[Buffer | None] = set()
+    for step in steps:
+        if isinstance(step, Draft) and step.is_product and step.stores[0].mode == "accumulate":
+            ((buffer, _),) = step.written()
+            step.resumes = buffer in begun
+            begun.add(buffer)
+
+
+def _adds(node: Node) -> bool:
+    return function(node) in ("add", "subtract")
