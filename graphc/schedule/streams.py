@@ -30,10 +30,15 @@ def fetch_ahead(sweep: Sweep, machine: Machine) -> None:
         if launch in outermost and _reads_all(launch, number, pitch):
             readers.setdefault((buffer, pitch), {}).setdefault(launch, number)
     for (buffer, pitch), own in readers.items():
-        if sweep.tile * pitch * buffer.dtype.itemsize <= machine.l2_bytes // 4:
+        if can_fetch_ahead(sweep.tile * pitch * buffer.dtype.itemsize, machine):
             turns = min(1 << len(own).bit_length() - 1, _MOST_TURNS)
             for turn, (launch, number) in zip(range(turns), own.items()):
                 _mark(launch, number, Stream(turn, turns))
+
+
+def can_fetch_ahead(tile_bytes: int, machine: Machine) -> bool:
+    """Whether the cache has room for the next tile of an array, beside the one that is in use."""
+    return tile_bytes <= machine.l2_bytes // 4
 
 
 def _mark_wide_rows(product: Launch) -> None:

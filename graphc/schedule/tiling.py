@@ -19,7 +19,8 @@ from graphc.schedule.plan import (
     repeated,
     walk,
 )
-from graphc.schedule.uses import lifetimes, used_by
+from graphc.schedule.streams import can_fetch_ahead
+from graphc.schedule.uses import lifetimes, read_by, used_by
 
 # From 48 on they are whole numbers of vectors, and of a product's register tiles.
 _TILES = (1, 2, 3, 4, 6, 8, 12, 16, 32, 48, 96, 144, 192, 288, 384, 768, 1536, 3072, 12288)
@@ -43,10 +44,11 @@ def choose_tile(sweep: Sweep, machine: Machine) -> None:
     streamed = sum(turns * size for buffer, size, turns in touches if buffer in common)
     # Weights from beyond the second cache are copied too, as a rule.
     fixed += streamed / (cost.FROM_L2 if weights < machine.l2_bytes else cost.FROM_L3 / 2)
-    traffic = _traffic(touches, live)
+    traffic, reread = _traffic(touches, live), _reread_bytes(sweep)
 
     def cycles_per_example(tile: int) -> float:
         moving = sum(size * _per_byte(tile * since, machine) for since, size in traffic.items())
+        moving += 0 if can_fetch_ahead(tile * reread, machine) else reread / cost.FROM_L3
         return work + fixed / tile + moving * cost.UNHIDDEN
 
     room = max(_LARGEST_TILE_BYTES, weights * (_ROOM_FOR_ROWS if sweep.rows else 1))
@@ -64,6 +66,18 @@ def _common(step: Step) -> list[Buffer]:
         return buffers
     whole = {x for x, at in step.references if all(BATCH_AXIS not in dict(c.factors) for c in at)}
     return [x for x in buffers if x in whole]
+
+
+def _reread_bytes(sweep: Sweep) -> int:
+    """One example's, of the inputs that several kernels read, and so take turns to fetch ahead."""
+    readers = Counter(
+        buffer
+        for step in sweep.steps
+        if isinstance(step, Draft) and not step.is_product and step.lengths.most is None
+        for buffer in set(read_by(step))
+        if buffer.role == "input" and buffer.batch is not None
+    )
+    return sum(buffer.example_bytes for buffer, count in readers.items() if count > 1)
 
 
 def _traffic(touches: Sequence[tuple[Buffer, int, int]], live: int) -> Counter[int]:

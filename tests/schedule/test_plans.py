@@ -205,3 +205,11 @@ def test_threads_divide_the_kernels_of_wide_layers_and_the_batch_of_narrow_ones(
         return next(step.least for step in plan.steps if isinstance(step, Sweep))
 
     assert least(16) < 1000 < least(1024)
+
+
+@pytest.mark.parametrize("width", [100, 600, 2000, 6000])
+def test_wide_rows_that_are_read_twice_take_tiles_that_can_be_fetched_ahead(width):
+    x = rows(width)
+    plan = plan_of([graph.BatchSum(graph.Tanh(x @ weights(width)) * x)])
+    streams = [a.stream for step in steps_of(plan, Launch) for a in step.kernel.accesses]
+    assert sorted(filter(None, streams)) == [(0, 2), (1, 2)]
