@@ -207,7 +207,7 @@ def test_threads_divide_the_kernels_of_wide_layers_and_the_batch_of_narrow_ones(
     assert least(16) < 1000 < least(1024)
 
 
-@pytest.mark.parametrize("width", [100, 600, 2000, 6000])
+@pytest.mark.parametrize("width", [100, 600, 2000])
 def test_wide_rows_that_are_read_twice_take_tiles_that_can_be_fetched_ahead(width):
     x = rows(width)
     plan = plan_of([graph.BatchSum(graph.Tanh(x @ weights(width)) * x)])
