@@ -37,7 +37,8 @@ class Draft(Pending):
         self.is_product = False
         self.is_closed = False
         """Whether it must not be merged with another."""
-        self.once = self.resumes = False
+        self.once = False
+        self.begins: bool | None = None
         self.parts: Buffer | None = None
         self._numbers: dict[Term | Reference, int] = {}
 

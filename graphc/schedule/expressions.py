@@ -69,6 +69,17 @@ class Expressions:
         draft.is_closed = True
         return draft
 
+    def drain(self, node: Node) -> Draft:
+        """A kernel that adds a pool's sum over a tile to its running total. `node` is its first."""
+        draft, target = Draft(node, False), self.places.partials[node]
+        at = draft.span(node.shape)
+        value = draft.cast(self._value(draft, node, at), target.buffer.dtype)
+        draft.stores.append(
+            Store("accumulate", draft.operand(target.element(at)), value, tag="sum")
+        )
+        draft.is_closed = True
+        return draft
+
     def _zeros(self, node: Node, place: Place, once: bool) -> Draft:
         draft = Draft(node, node.batched)
         _store(draft, place.element(draft.span(node.shape)), draft.literal(0, node.dtype))
@@ -221,7 +232,7 @@ class Expressions:
 
     def _total(self, draft: Draft, node: Node, kind: str, at: Coordinates) -> int:
         x = node.inputs[0]
-        partial = self.places.of(x).buffer
+        partial = self.places.partials[x].buffer
         parts = draft.operand(Reference(self.places.parts[x], (ZERO,)))
         operand = draft.operand(Place(partial, (along(INDEX),)).element(at))
         count = draft.term("load", INT64, operand=parts)

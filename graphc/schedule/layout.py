@@ -70,7 +70,7 @@ def lay_out(draft: Draft, tile: int, machine: Machine, hoisting: Hoisting | None
     parts = draft.parts if draft.reduces else None
     kernel = kernel._replace(is_divisible=most > 2 * cost.FORK, shares_reduction=parts is not None)
     launch = Launch(kernel, operands, draft.nodes, cycles / examples, draft.once, parts)
-    launch.resumes, launch.lengths = draft.resumes, draft.lengths
+    launch.begins, launch.lengths = draft.begins, draft.lengths
     if hoisting is not None and hoisting.is_possible(kernel, operands):
         hoisting.apply(launch)
     return launch

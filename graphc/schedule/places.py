@@ -24,6 +24,8 @@ class Places:
         self.checks: list[Node] = []
         self.parts: dict[Node, Buffer] = {}
         """For a node with partial results, where their number is."""
+        self.partials: dict[Node, Place] = {}
+        """Where they are; a pool's, under its first node."""
         self._sizes: dict[Batch, Buffer] = {}
         self._places: dict[Node, Place] = {}
 
@@ -38,17 +40,23 @@ class Places:
         self._places[node] = place
 
     def put_partial(self, nodes: Sequence[Node], parts: Buffer) -> None:
-        """Gives a reduction, or a pool of them, room for one result from each part of the work."""
+        """Gives a reduction room for one result from each part of the work.
+
+        Several, as a pool, share that room. Their own place holds their sum over one tile.
+        """
         node, threads = nodes[0], self.machine.threads
         dtype = node.dtype
         if dtype == FLOAT32 and not isinstance(node.op, ScatterOp):
             is_wide = node.op.kind == "sum" if isinstance(node.op, Reduce) else None
-            if is_wide or (is_wide is None and node.size <= _SMALL_PRODUCT):
+            if is_wide or len(nodes) > 1 or (is_wide is None and node.size <= _SMALL_PRODUCT):
                 dtype = FLOAT64
         count = threads * MOST_PARTS if threads > 1 else 1
         buffer = Buffer((count, *node.shape), dtype, leading=1)
+        place = self.partials[node] = Place(buffer, (register(Register.PART),))
+        if len(nodes) > 1:
+            place = Place(Buffer(node.shape, node.dtype))
         for node in nodes:
-            self.put(node, Place(buffer, (register(Register.PART),)))
+            self.put(node, place)
             self.parts[node] = parts
 
     def of(self, node: Node) -> Place:

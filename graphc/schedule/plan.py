@@ -158,8 +158,8 @@ class Launch:
     """Whether it runs only before the first tile of a part of the batch."""
     parts: Buffer | None = None
     """Takes the number of partial results, if the kernel shares its reduction."""
-    resumes: bool = False
-    """Whether it adds to a running total that another has begun, in the first tile too."""
+    begins: bool | None = None
+    """Whether it begins its running total afresh; for None, in the first tile of a part."""
     lengths: Lengths = field(default_factory=Lengths)
     numbers: tuple[bytes, ...] = ()
 

@@ -1,7 +1,8 @@
-"""Lets the products that a sum adds up leave their partial results in one place.
+"""Lets the products that a sum adds up share one partial result.
 
 A weight that is used many times has a product for each use in its gradient. Apart, their results
-would crowd the cache, and the sum would have to read them all.
+would crowd the cache, and the sum would have to read them all. They add up each tile by itself
+first, so that the running total is touched seldom, and can be kept in float64.
 """
 
 from __future__ import annotations
@@ -55,14 +56,15 @@ def pooled(roots: Sequence[Node]) -> list[Node]:
     return [new[root] for root in roots]
 
 
-def mark_resumed(steps: Sequence[Step]) -> None:
-    """Has each product of a sweep add to what an earlier one of its Pool has left."""
-    begun: set[Buffer | None] = set()
+def mark_first(steps: Sequence[Step]) -> None:
+    """Has the first product of each Pool begin a tile's sum, and the others add to that."""
+    writers: dict[Buffer | None, list[Draft]] = {}
     for step in steps:
         if isinstance(step, Draft) and step.is_product and step.stores[0].mode == "accumulate":
-            ((buffer, _),) = step.written()
-            step.resumes = buffer in begun
-            begun.add(buffer)
+            writers.setdefault(next(step.written()).buffer, []).append(step)
+    for pool in writers.values():
+        for draft in pool if len(pool) > 1 else ():
+            draft.begins = draft is pool[0]
 
 
 def _adds(node: Node) -> bool:

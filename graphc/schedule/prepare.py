@@ -1,4 +1,4 @@
-"""The scheduler's own two operations, and where it puts them in a graph."""
+"""The scheduler's Copies and Totals, and where it puts them in a graph."""
 
 from __future__ import annotations
 

@@ -115,7 +115,9 @@ def _shape(kernel: Kernel) -> str:
 
 def _when(launch: Launch) -> str:
     fewest, most = launch.lengths
-    return f", for {fewest} examples or more" if fewest else f", for up to {most}" if most else ""
+    if most is not None:
+        return f", for up to {most} examples"
+    return f", for {fewest} examples or more" if fewest else ""
 
 
 def _length(axis: Axis) -> str:

@@ -25,7 +25,7 @@ from graphc.schedule.plan import (
     Sweep,
     register,
 )
-from graphc.schedule.pooling import Pool, mark_resumed, pooled
+from graphc.schedule.pooling import Pool, mark_first, pooled
 from graphc.schedule.prepare import FactoredTotal, Total, prepare
 from graphc.schedule.residence import stored_nodes
 
@@ -77,7 +77,10 @@ class Block:
             for node in nodes:
                 if node in self.stored and not isinstance(node.op, Output | BatchSizeOp):
                     self._add(node, fusion, parts if batch else None)
-            mark_resumed(own := fusion.steps())
+            for pool in dict.fromkeys(self.totals[x] for x in nodes if x in self.totals):
+                if isinstance(pool.op, Pool):
+                    fusion.add(self.expressions.drain(pool.inputs[0]), pool.inputs, ())
+            mark_first(own := fusion.steps())
             steps += [Sweep(batch, own, parts)] if batch else own
         return steps
 
@@ -147,7 +150,9 @@ class Block:
 
 def _partials(node: Node) -> Sequence[Node]:
     """The inputs whose partial results a node adds up."""
-    return node.inputs if isinstance(node.op, Pool) else node.inputs[: isinstance(node.op, Total)]
+    if isinstance(node.op, Pool):
+        return node.inputs
+    return node.inputs[:1] if isinstance(node.op, Total) else ()
 
 
 def _reads(draft: Draft) -> list[Node]:

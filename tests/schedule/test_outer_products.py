@@ -5,7 +5,8 @@ import pytest
 
 from graphc import graph
 from graphc.schedule.outer_products import FEW_EXAMPLES
-from tests.schedule.test_plans import rows
+from graphc.schedule.plan import Launch
+from tests.schedule.test_plans import plan_of, rows, steps_of
 from tests.schedule.test_recomputing import centred, saved
 
 # Each way has to ignore what the other has left in memory.
@@ -49,4 +50,6 @@ def test_a_step_on_stacked_weights_is_right_at_every_length(backend):
 
 def test_a_factor_waits_for_the_sweep_of_its_product():
     x = rows(200)
-    assert saved([graph.BatchSum(graph.Einsum("i,j->ij", graph.Tanh(x), centred(x)))]) == 0
+    total = graph.BatchSum(graph.Einsum("i,j->ij", graph.Tanh(x), centred(x)))
+    assert any(x.lengths.most for x in steps_of(plan_of([total]), Launch))
+    assert saved([total]) == 0

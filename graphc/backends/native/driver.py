@@ -226,7 +226,8 @@ def _invoke(fn: Function, step: Pointer, frame: Pointer, *share: Value) -> None:
         with fn.loop(0, take()):
             offset.set(offset.get() + _register(frame, take()).load(INT64) * take())
         operands.store_pointer(base.offset(offset.get()), number)
-    is_first = Frame.FIRST.get(frame) & ~Launch.RESUMES.get(step)
+    begins = Launch.BEGINS.get(step)
+    is_first = fn.select(begins < 0, Frame.FIRST.get(frame), begins)
     tile = [Frame.EXAMPLES.get(frame), is_first, Frame.FOLLOWING.get(frame)]
     code = bases.load_pointer(Launch.CODE.get(step))
     fn.call(code, operands, *tile, *share, Frame.SCRATCH.follow(frame))

@@ -26,11 +26,12 @@ class Launch(Field):
     """GRAIN is the cycles that are worth a thread, or 0 if the kernel cannot be divided.
 
     It takes FIXED cycles, and EACH more for each example. No part of a stretch takes fewer than
-    LEAST_PART. It runs for a batch of FEWEST to MOST examples. CODE is a base's number. An operand
-    is a base's number, an offset, a count, and that many (register, stride).
+    LEAST_PART. It runs for a batch of FEWEST to MOST examples. BEGINS is -1 for None. CODE is a
+    base's number. An operand is a base's number, an offset, a count, and that many (register,
+    stride).
     """
 
-    CODE, FIXED, EACH, ONCE, RESUMES, FEWEST, MOST = range(3, 10)
+    CODE, FIXED, EACH, ONCE, BEGINS, FEWEST, MOST = range(3, 10)
     GRAIN, LEAST_PART, PARTS, OPERANDS, REST = range(10, 15)
 
 

@@ -143,7 +143,8 @@ def _step_table(layout: Layout, code: Code) -> NDArray[np.int64]:
             words.extend(map(math.ceil, cycles))
             grain = int(cost.FORK) if kernel.is_divisible else 0
             fewest, most = step.lengths
-            words.extend([step.once, step.resumes, fewest, most or sys.maxsize])
+            begins = -1 if step.begins is None else step.begins
+            words.extend([step.once, begins, fewest, most or sys.maxsize])
             words.extend([grain, int(cost.least_part(kernel) or 0)])
             words.extend([place(step.parts), len(operands)])
             for base, offset, moves in map(layout.operand, operands):
