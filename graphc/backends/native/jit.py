@@ -7,11 +7,11 @@ import re
 import threading
 import weakref
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any, Protocol
 
 from graphc.backends.native import elf
-from graphc.backends.native.llvm import binding, close_soon, emit_unlocked, exclusive
+from graphc.backends.native.llvm import binding, close_soon, emit_unlocked, exclusive, take_buffer
 from graphc.backends.native.target import Target, named
 from graphc.errors import BackendError
 
@@ -33,29 +33,50 @@ def compile_object(ir: str, target: Target, level: int = DEFAULT_LEVEL) -> bytes
 
 
 def compile_objects(irs: Sequence[str], target: Target, level: int = DEFAULT_LEVEL) -> list[bytes]:
-    """`compile_object` of each, side by side on threads that share nothing of LLVM's."""
-    done: dict[int, bytes] = {}
+    """`compile_object` of each, side by side."""
+    if len(irs) < 2:
+        return [compile_object(ir, target, level) for ir in irs]
+    parts: list[_Part] = []
+    with _reporting("compile generated code") as llvm, ExitStack() as stack:
+        for ir in irs:
+            parts.append(stack.enter_context(closing(_Part(llvm, ir, target, level))))
+            if len(parts) < len(irs):
+                with suppress(RuntimeError):  # The system may refuse a thread.
+                    threading.Thread(target=parts[-1].emit, name="graphc compiler").start()
+        return [part.result() for part in reversed(parts)][::-1]
 
-    def attempt(llvm: Any, number: int) -> None:
-        with (
-            suppress(Exception),
-            _module(llvm, irs[number], level) as module,
-            _new_machine(llvm, target, level) as machine,
-        ):
-            done[number] = emit_unlocked(machine, module)
 
-    with binding() as llvm, ExitStack() as threads:
-        machine = _machine(target, level)
-        for number in range(1, len(irs)):
-            thread = threading.Thread(target=attempt, args=(llvm, number), name="graphc compiler")
-            with suppress(RuntimeError):  # The system may refuse a thread.
-                thread.start()
-                threads.callback(thread.join)
-        if len(irs) > 1:
-            with suppress(Exception), _module(llvm, irs[0], level) as module:
-                done[0] = emit_unlocked(machine, module)
-    # What has failed is done again the plain way, which reports the cause.
-    return [done.get(n) or compile_object(ir, target, level) for n, ir in enumerate(irs)]
+class _Part:
+    """A module with a context and a machine of its own, so that any thread may `emit` it.
+
+    Only its maker calls into llvmlite's lock, which an interrupt may leave held for good.
+    """
+
+    def __init__(self, llvm: Any, ir: str, target: Target, level: int) -> None:
+        self._busy, self._is_due, self._buffer = threading.Lock(), True, None
+        with ExitStack() as stack:
+            self._machine = stack.enter_context(_new_machine(llvm, target, level))
+            self._module = stack.enter_context(_module(llvm, ir, level))
+            self._resources = stack.pop_all()
+
+    def emit(self) -> None:
+        """Takes the long step, unless another thread has."""
+        with self._busy, suppress(Exception):
+            if self._is_due:
+                self._is_due = False
+                self._buffer = emit_unlocked(self._machine, self._module)
+
+    def result(self) -> bytes:
+        """The object file. If `emit` has failed, the plain way makes it or reports the cause."""
+        self.emit()
+        buffer = self._buffer
+        return take_buffer(buffer) if buffer else bytes(self._machine.emit_object(self._module))
+
+    def close(self) -> None:
+        """Frees it, once no thread is at work on it."""
+        with self._busy:
+            self._is_due = False
+            self._resources.close()
 
 
 class Job:
@@ -170,13 +191,13 @@ def _module(llvm: Any, ir: str, level: int) -> Iterator[Any]:
 @functools.cache
 def _machine(target: Target, level: int) -> Any:
     with binding() as llvm:
-        if target.architecture != named("host").architecture:
-            llvm.initialize_all_targets()
-            llvm.initialize_all_asmprinters()
         return _new_machine(llvm, target, level)
 
 
 def _new_machine(llvm: Any, target: Target, level: int) -> Any:
+    if target.architecture != named("host").architecture:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
         target.cpu, target.features, opt=level, **_ADDRESSING
     )

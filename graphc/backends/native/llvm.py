@@ -16,7 +16,15 @@ from graphc.backends import cache
 from graphc.backends.loading import compiling
 from graphc.errors import BackendError
 
-__all__ = ["binding", "check", "close_soon", "describe_host", "emit_unlocked", "exclusive"]
+__all__ = [
+    "binding",
+    "check",
+    "close_soon",
+    "describe_host",
+    "emit_unlocked",
+    "exclusive",
+    "take_buffer",
+]
 
 _OLDEST_LLVM = 20  # That of llvmlite 0.45.
 _IDENTITY = "/sys/devices/system/cpu/modalias"  # On x86: maker, family, model and features.
@@ -56,22 +64,23 @@ def close_soon(resources: Iterable[Any]) -> None:
             compiling.release()
 
 
-def emit_unlocked(machine: Any, module: Any) -> bytes:
-    """`machine.emit_object(module)`, where no other thread uses either, or the module's context.
+def emit_unlocked(machine: Any, module: Any) -> Any:
+    """Compiles `module` into a buffer, while no other thread uses its context or the `machine`.
 
     llvmlite's lock guards LLVM's global context, and lets only one thread compile at a time. The
-    way round it is not public, so a caller must have another to fall back on if this raises.
+    way round it is not public, so a caller must have another for when this raises or gives null.
     """
-    ffi = _import_binding().ffi
-    with ffi.OutputString() as error:
-        buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)
-        if not buffer:
-            raise RuntimeError(str(error))
-    try:
-        start, size = ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
-        return ctypes.string_at(start, size)
-    finally:
-        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+    emit = _import_binding().ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
+    return emit(machine, module, True, ctypes.byref(ctypes.c_char_p()))
+
+
+def take_buffer(buffer: Any) -> bytes:
+    """The contents of a buffer from `emit_unlocked`, which this frees."""
+    with binding() as llvm:
+        lib = llvm.ffi.lib
+        data = ctypes.string_at(lib.LLVMPY_GetBufferStart(buffer), lib.LLVMPY_GetBufferSize(buffer))
+        lib.LLVMPY_DisposeMemoryBuffer(buffer)
+        return data
 
 
 def describe_host() -> list[str]:

@@ -144,13 +144,43 @@ def test_the_parts_of_a_module_are_compiled_side_by_side(either_linker, monkeypa
     if lacking == "threads":
         monkeypatch.setattr(threading.Thread, "start", refuse)
     elif lacking == "nothing":
-        monkeypatch.delattr(jit, "compile_object")
+        monkeypatch.delattr("llvmlite.binding.TargetMachine.emit_object")
     else:
         monkeypatch.setattr(jit, "emit_unlocked", refuse)
     parts = long_module(5).parts(3)
     assert len(parts) == 3
     library = jit.load(jit.compile_objects(parts, target.host()))
     assert [result(library, f"function{n}") for n in range(5)] == [7, 307, 607, 907, 1207]
+
+
+def test_parts_are_compiled_after_an_interrupt_has_left_llvmlites_lock_held():
+    objects = []
+
+    def compile_with_the_lock():
+        with llvm.binding() as binding, binding.ffi.lib._lock:
+            objects.extend(jit.compile_objects(long_module(3).parts(3), target.host()))
+
+    thread = threading.Thread(target=compile_with_the_lock, daemon=True)
+    thread.start()
+    thread.join(60)
+    assert len(objects) == 3
+
+
+def test_an_interrupt_waits_for_the_threads_that_are_compiling(monkeypatch):
+    started, finished, emit = threading.Event(), [], jit.emit_unlocked
+
+    def interrupted_at_home(machine, module):
+        if threading.current_thread().name != "graphc compiler":
+            started.wait(60)
+            raise KeyboardInterrupt
+        started.set()
+        finished.append(llvm_buffer := emit(machine, module))
+        return llvm_buffer
+
+    monkeypatch.setattr(jit, "emit_unlocked", interrupted_at_home)
+    with pytest.raises(KeyboardInterrupt):
+        jit.compile_objects(long_module(4).parts(2), target.host())
+    assert b"function" in llvm.take_buffer(*finished)
 
 
 def test_a_part_that_llvm_refuses_is_reported():
