@@ -7,7 +7,7 @@ first, so that the running total is touched seldom, and can be kept in float64.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 from graphc.ir import Node, building, topological, with_inputs
 from graphc.ir.record import record
@@ -17,7 +17,7 @@ from graphc.schedule.plan import Buffer, Step
 from graphc.schedule.prepare import Total, is_matrix_product
 from graphc.transforms.forms import function
 from graphc.transforms.lower.rounds import Readers
-from graphc.transforms.optimize.sums import Addend, addends, is_partial_sum, total
+from graphc.transforms.optimize.sums import Addend, addends, grouped, is_partial_sum, total
 
 
 @record
@@ -29,30 +29,31 @@ def pooled(roots: Sequence[Node]) -> list[Node]:
     """The same roots, with a Pool for the Totals of each sum that can share one."""
     nodes = topological(roots)
     totals = {x for x in nodes if isinstance(x.op, Total) and is_matrix_product(x.inputs[0])}
-    readers = Readers(nodes if len(totals) > 1 else (), roots)
+    if len(totals) < 2:
+        return list(roots)
+    readers = Readers(nodes, roots)
     totals = {x for x in totals if readers.once(x) and any(map(_adds, readers.of(x)))}
     if len(totals) < 2:
         return list(roots)
     sweeps = {x: number for number, phase in enumerate(phases(nodes)) for x in phase.nodes}
     new: dict[Node, Node] = {}
 
-    def joined(group: Sequence[Addend]) -> Node:
-        first, negated = group[0]
-        node = Pool("sum")(*(new[x.inputs[0]] for x, _ in group)) if group[1:] else new[first]
-        return Addend(node, negated).signed()
+    def pool(group: list[Addend]) -> list[Addend]:
+        return [Addend(Pool("sum")(*(new[x.inputs[0]] for x, _ in group)), group[0].negated)]
+
+    def with_pools(parts: list[Addend]) -> Node | None:
+        keys = {x: (sweeps[x.inputs[0]], x.type, negated) for x, negated in parts if x in totals}
+        fewer = grouped(parts, keys.get, pool)
+        if len(fewer) == len(parts):
+            return None
+        return total([Addend(new.get(x, x), negated).signed() for x, negated in fewer])
 
     for node in nodes:
-        new[node] = with_inputs(node, [new[x] for x in node.inputs])
-        if not _adds(node) or is_partial_sum(node, readers):
-            continue
-        groups: dict[Hashable, list[Addend]] = {}
-        for position, part in enumerate(addends(node, readers)):
-            x, negated = part
-            key = (sweeps[x.inputs[0]], x.type, negated) if x in totals else position
-            groups.setdefault(key, []).append(part)
-        if any(group[1:] for group in groups.values()):
+        better = None
+        if _adds(node) and not is_partial_sum(node, readers):
             with building(node.provenance):
-                new[node] = total(list(map(joined, groups.values())))
+                better = with_pools(addends(node, readers))
+        new[node] = with_inputs(node, [new[x] for x in node.inputs]) if better is None else better
     return [new[root] for root in roots]
 
 

@@ -80,7 +80,7 @@ def is_partial_sum(node: Node, readers: Readers) -> bool:
     return False
 
 
-def _grouped(
+def grouped(
     parts: list[Addend],
     key: Callable[[Node], Hashable | None],
     merge: Callable[[list[Addend]], list[Addend]],
@@ -124,7 +124,7 @@ def _common_operation(parts: list[Addend], readers: Readers) -> list[Addend]:
         return [Addend(group[0].node.op(*inputs))]
 
     for own in 0, 1:
-        parts = _grouped(parts, functools.partial(key, own), functools.partial(merge, own))
+        parts = grouped(parts, functools.partial(key, own), functools.partial(merge, own))
     return parts
 
 
@@ -158,7 +158,7 @@ def _adjacent_pads(parts: list[Addend], readers: Readers) -> list[Addend]:
             for x, run in zip(joined, runs)
         ]
 
-    return _grouped(parts, key, merge)
+    return grouped(parts, key, merge)
 
 
 def _scatters(parts: list[Addend], readers: Readers) -> list[Addend]:
@@ -178,4 +178,4 @@ def _scatters(parts: list[Addend], readers: Readers) -> list[Addend]:
         ]
         return [Addend(op(join(*indices), join(*(_operand(part, 1) for part in group))))]
 
-    return _grouped(parts, key, merge)
+    return grouped(parts, key, merge)

@@ -35,7 +35,7 @@ class Module:
         self.target, self._prefix = target or host(), prefix
         self.symbols: dict[str, Symbol] = {}
         self._declarations: dict[str, str] = {}
-        self._data: dict[Symbol, str] = {}
+        self._data: list[str] = []
         self._groups: list[dict[str, str]] = [{}]
         """Each function that is not internal, after those that were written for it, by name."""
         self._constants: dict[bytes, Symbol] = {}
@@ -87,7 +87,7 @@ class Module:
 
     def _global(self, name: str, text: str) -> Symbol:
         symbol = self.symbols[name] = Symbol(_quoted(name))
-        self._data[symbol] = f"{symbol.ref} = {text}, align 64\n"
+        self._data.append(f"{symbol.ref} = {text}, align 64\n")
         return symbol
 
     def parts(self, most: int) -> list[str]:
@@ -112,7 +112,7 @@ class Module:
         return "\n".join(
             [
                 f'target triple = "{self.target.triple}"\n',
-                *self._data.values(),
+                *self._data,
                 *functions.values(),
                 "".join(text for name, text in self._declarations.items() if name not in functions),
                 f"attributes #0 = {{ nounwind {widths} }}\n",
